@@ -1,0 +1,3 @@
+from dpmk.cli.app import main
+
+main()

@@ -1,0 +1,51 @@
+"""The `dpmk` command."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from dpmk.cli import demo, evaluate, gram, info, ingest, search
+from dpmk.cli.output import print_json, printable
+from dpmk.errors import DpmkError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for module in (demo, ingest, gram, info, evaluate, search):
+    app.add_typer(module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dpmk {version('dpmk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _dpmk(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compare sets of feature vectors with the Dimension Amnesic Pyramid Match Kernel."""
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up at each note, because progress bars replace sys.stderr while they show.
+        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    notes = logging.getLogger("dpmk")
+    notes.handlers, notes.propagate = [_Notes()], False
+    notes.setLevel(logging.INFO)
+    try:
+        app(prog_name="dpmk")
+    except (DpmkError, OSError) as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print_json({"error": str(error)})
+        sys.exit(1)

@@ -1,0 +1,133 @@
+"""Options that several commands share, each defined once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from dpmk.cluster.settings import ClusterSettings
+from dpmk.errors import InputError
+from dpmk.pyramid.parameters import KernelParameters
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or a URL.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
+
+_kernel = functools.partial(Option, rich_help_panel="Kernel")
+_cluster = functools.partial(Option, rich_help_panel="Cluster")
+_DEFAULT = KernelParameters()
+
+
+def _option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], Callable]:
+    """A decorator that shows `build`'s parameters as options, and passes its result as `name`."""
+    options = inspect.signature(build).parameters
+
+    def decorate(command: Callable) -> Callable:
+        @functools.wraps(command)
+        def with_group(**given: Any) -> Any:
+            built = build(**{option: given.pop(option) for option in options})
+            return command(**given, **{name: built})
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+        every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *options.values())]
+        with_group.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+        with_group.__annotations__ = {p.name: p.annotation for p in every}
+        return with_group
+
+    return decorate
+
+
+def _kernel_parameters(
+    kernel: Annotated[
+        str | None, _kernel(metavar="dapmk|pmk|vocabulary", show_default=_DEFAULT.kind)
+    ] = None,
+    components: Annotated[
+        int | None,
+        _kernel(help="Dimension k of each projection.", show_default=str(_DEFAULT.n_components)),
+    ] = None,
+    projections: Annotated[
+        int | None,
+        _kernel(
+            "--projections",
+            "--shifts",
+            help="Number H of pyramids to average. For pmk, 0 is one unshifted grid.",
+            show_default=str(_DEFAULT.n_pyramids),
+        ),
+    ] = None,
+    levels: Annotated[
+        int | None, _kernel(help="Levels L of each pyramid.", show_default=str(_DEFAULT.n_levels))
+    ] = None,
+    finest_side: Annotated[
+        str | None, _kernel(metavar="NUMBER", help="Side of the finest bins.", show_default="auto")
+    ] = None,
+    weights: Annotated[
+        str | None,
+        _kernel(metavar="W0,W1,...", help="One for each level.", show_default="1,0.5,0.25,..."),
+    ] = None,
+    normalize: Annotated[
+        bool | None,
+        _kernel("--normalize/--no-normalize", help="Score each set 1 against itself (default)."),
+    ] = None,
+    standardize: Annotated[
+        bool | None, _kernel("--standardize", help="Give each column mean 0 and deviation 1.")
+    ] = None,
+    unit_length: Annotated[
+        bool | None, _kernel("--unit-length", help="Scale each feature to length 1.")
+    ] = None,
+    max_features: Annotated[
+        int | None, _kernel(help="Use a seeded sample of this many features of a larger set.")
+    ] = None,
+    seed: Annotated[int | None, _kernel(help="Seed of all sampling.", show_default="0")] = None,
+) -> KernelParameters | None:
+    if components is not None and kernel not in (None, "dapmk"):
+        raise InputError(f"--components belongs to dapmk, not to --kernel {kernel}.")
+    flags: dict[str, Any] = {
+        "kind": kernel,
+        "n_components": components,
+        "n_pyramids": projections,
+        "n_levels": levels,
+        "finest_side": finest_side and _number_or_text(finest_side),
+        "weights": weights and [_number_or_text(weight) for weight in weights.split(",")],
+        "normalize": normalize,
+        "standardize": standardize,
+        "unit_length": unit_length,
+        "max_features": max_features,
+        "seed": seed,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    return KernelParameters(**given) if given else None
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text  # "auto", or a mistake that the parameters' own check will name
+
+
+def _cluster_settings(
+    scheduler: Annotated[
+        str | None, _cluster(metavar="ADDRESS", help="Run on this Dask scheduler.")
+    ] = None,
+    scheduler_file: Annotated[
+        Path | None, _cluster(help="Run on the scheduler that wrote this file.")
+    ] = None,
+    workers: Annotated[
+        int | None, _cluster(help="Run here, on this many cores.", show_default="all")
+    ] = None,
+    wait_for_workers: Annotated[int, _cluster(help="Start once this many have joined.")] = 1,
+    wait_timeout: Annotated[
+        float, _cluster(metavar="SECONDS", help="Give up after this long without workers.")
+    ] = ClusterSettings.wait_timeout,
+) -> ClusterSettings:
+    return ClusterSettings(scheduler, scheduler_file, workers, wait_for_workers, wait_timeout)
+
+
+with_kernel_options = _option_group("kernel", _kernel_parameters)
+"""Gives a command `kernel`: KernelParameters, or None if no kernel flag was used."""
+
+with_cluster_options = _option_group("cluster", _cluster_settings)
+"""Gives a command `cluster`: ClusterSettings."""

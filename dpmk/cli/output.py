@@ -1,0 +1,87 @@
+"""Results go to standard output; progress and notes go to standard error."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from dpmk.progress import Progress
+from dpmk.units import duration
+
+SECONDS_BETWEEN_LINES = 10
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(_plain(result)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None  # JSON has no NaN
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def printable(value: Any) -> str:
+    """Users' text with control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    """Print aligned names and values, leaving out those that are None."""
+    shown = {printable(name): value for name, value in fields.items() if value is not None}
+    width = max(map(len, shown))
+    for name, value in shown.items():
+        print(f"{name:<{width}}  {printable(value)}")
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    """Bars with the time left on a terminal, and plain lines elsewhere."""
+    if not sys.stderr.isatty():
+        yield _PlainLines()
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    stages: dict[str, rich.TaskID] = {}
+    with rich.Progress(
+        rich.TextColumn("{task.description:<10}", markup=False),
+        rich.BarColumn(),
+        rich.MofNCompleteColumn(),
+        rich.TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+    ) as bars:
+
+        def update(stage: str, done: int, total: int) -> None:
+            if stage not in stages:
+                stages[stage] = bars.add_task(stage, total=total, completed=done)
+            bars.update(stages[stage], completed=done, total=total)
+
+        yield update
+
+
+class _PlainLines:
+    def __init__(self) -> None:
+        self._starts: dict[str, tuple[float, int]] = {}
+        self._last_printed = 0.0
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now, is_new = time.monotonic(), stage not in self._starts
+        started, done_at_start = self._starts.setdefault(stage, (now, done))
+        if not is_new and done < total and now - self._last_printed < SECONDS_BETWEEN_LINES:
+            return
+        line = f"{stage}: {done}/{total}"
+        if done_at_start < done < total:
+            line += f", {duration((now - started) * (total - done) / (done - done_at_start))} left"
+        print(line, file=sys.stderr, flush=True)
+        self._last_printed = now

@@ -1,0 +1,1 @@
+"""Connecting to Dask, planning tiles and running them."""

@@ -1,0 +1,138 @@
+"""Getting a Dask client with workers: the user's own, a named scheduler, or a local cluster."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import dask
+from dask.system import cpu_count
+from distributed import Client, Scheduler, SpecCluster, Worker, default_client
+from distributed.system import MEMORY_LIMIT
+
+from dpmk.cluster.settings import ClusterSettings
+from dpmk.errors import ClusterError
+from dpmk.units import duration
+
+log = logging.getLogger(__name__)
+
+ClientLike: TypeAlias = Client | ClusterSettings | None
+POLL_SECONDS = 0.2
+
+_LOCAL_CONFIGURATION = {
+    # Dask always starts HTTP servers. Without routes they serve nothing to other users.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # Profilers take the GIL from the threads that work.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    # The worker shares the caller's process, whose own memory must not pause it.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+}
+
+
+class Cluster:
+    """A client, and the patience that its user has with missing workers."""
+
+    def __init__(self, client: Client, settings: ClusterSettings, is_local: bool) -> None:
+        self.client = client
+        self.settings = settings
+        self.is_local = is_local
+
+    def threads(self) -> dict[str, int]:
+        """Each worker's number of threads, by its address."""
+        return self._ask("ncores")
+
+    def memory_per_thread(self) -> int:
+        """The bytes that a thread of the poorest worker may use."""
+        workers = self._ask("identity")["workers"].values()
+        shares = [(w["memory_limit"] or MEMORY_LIMIT) // w["nthreads"] for w in workers]
+        return min(shares, default=MEMORY_LIMIT)
+
+    def wait_for_workers(self, count: int) -> None:
+        _wait(lambda: len(self.threads()) >= count, f"{count} worker(s) to join", self.settings)
+
+    def _ask(self, question: str) -> Any:
+        try:
+            return self.client.sync(getattr(self.client.scheduler, question))
+        except (OSError, AttributeError, RuntimeError) as error:
+            raise ClusterError("Lost the scheduler. Run the job again to resume it.") from error
+
+
+@contextmanager
+def connect(client: ClientLike = None) -> Iterator[Cluster]:
+    """A cluster whose workers have joined. What this starts, it also closes."""
+    settings = client if isinstance(client, ClusterSettings) else ClusterSettings()
+    given = client if isinstance(client, Client) else None
+    if given is None and not (settings.scheduler or settings.scheduler_file or settings.workers):
+        given = _active_client()
+    named = settings.scheduler or settings.scheduler_file
+    configured = not settings.workers and dask.config.get("scheduler-address", None)
+    if given is not None:
+        yield _with_workers(given, settings)
+    elif named or configured:
+        with _join_scheduler(settings) as joined:
+            yield _with_workers(joined, settings)
+    else:
+        with _local_client(settings.workers or cpu_count()) as local:
+            yield Cluster(local, settings, is_local=True)
+
+
+def _active_client() -> Client | None:
+    try:
+        return default_client()
+    except ValueError:
+        return None
+
+
+def _with_workers(client: Client, settings: ClusterSettings) -> Cluster:
+    cluster = Cluster(client, settings, is_local=False)
+    cluster.wait_for_workers(settings.wait_for_workers)
+    return cluster
+
+
+def _join_scheduler(settings: ClusterSettings) -> Client:
+    file = settings.scheduler_file
+    if file:
+        _wait(Path(file).exists, f"the scheduler file {file}", settings)
+    try:
+        return Client(settings.scheduler, scheduler_file=file and str(file), set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
+        raise ClusterError(
+            f"Cannot reach the scheduler: {error}. Check that it runs, its address, and, for TLS, "
+            "the certificates in Dask's configuration."
+        ) from error
+
+
+@contextmanager
+def _local_client(n_threads: int) -> Iterator[Client]:
+    """One worker in this process. Its messages use no socket, so nobody else can send it work.
+
+    The numerical routines release the GIL, so threads do as well as processes and start at once.
+    """
+    private = {"protocol": "inproc", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    worker = {**private, "nthreads": n_threads, "memory_limit": MEMORY_LIMIT}
+    with dask.config.set(_LOCAL_CONFIGURATION):
+        cluster = SpecCluster(
+            scheduler={"cls": Scheduler, "options": {**private, "dashboard": False}},
+            workers={0: {"cls": Worker, "options": worker}},
+            silence_logs=logging.CRITICAL,
+        )
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def _wait(is_ready: Callable[[], bool], what: str, settings: ClusterSettings) -> None:
+    if is_ready():
+        return
+    limit = duration(settings.wait_timeout)
+    log.info(f"Waiting up to {limit} for {what}; a batch queue may be holding it up.")
+    deadline = time.monotonic() + settings.wait_timeout
+    while not is_ready():
+        if time.monotonic() > deadline:
+            raise ClusterError(f"Waited {limit} for {what}. Allow longer with --wait-timeout.")
+        time.sleep(POLL_SECONDS)

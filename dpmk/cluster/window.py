@@ -1,0 +1,179 @@
+"""Feeding tasks to a cluster a few at a time, so that no memory grows with the job."""
+
+import asyncio
+import pickle
+import queue
+import time
+import uuid
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+from distributed import Future, KilledWorker
+
+from dpmk.cluster.connect import POLL_SECONDS, Cluster
+from dpmk.errors import ClusterError, DpmkError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def broadcast(cluster: Cluster, value: Any) -> Future:
+    """Give every worker one copy of a value, which its threads share until the future is dropped.
+
+    It is a task's result, so Dask can make it again; scattered data dies with its worker.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return cluster.client.submit(pickle.loads, cloudpickle.dumps(value), pure=False)
+
+
+def run_tasks(
+    cluster: Cluster,
+    function: Callable[[Any, Item], Result],
+    shared: Future | None,
+    items: Iterable[Item],
+) -> Iterator[tuple[Item, Result]]:
+    """Yield each item with `function(shared value, item)`, as they finish. Items are drawn lazily."""
+    remaining = iter(items)
+    return _Window(cluster, function, shared, lambda worker: next(remaining, None)).results()
+
+
+def run_chains(
+    cluster: Cluster,
+    function: Callable[[Any, Item], Result],
+    shared: Future | None,
+    chains: Iterable[Iterable[Item]],
+    prepare: Callable[[Item], Item] = lambda item: item,
+) -> Iterator[tuple[Item, Result]]:
+    """As `run_tasks`, but each chain's items stay on one worker, which can reuse what they share.
+
+    `prepare` has the last word on an item, just before it is sent.
+    """
+    waiting = deque(iter(chain) for chain in chains)
+    owned: dict[str, Iterator[Item]] = {}
+
+    def take(worker: str) -> Item | None:
+        while worker in owned or waiting or owned:
+            if worker not in owned:  # when every chain has an owner, help one
+                owned[worker] = waiting.popleft() if waiting else next(iter(owned.values()))
+            if (item := next(owned[worker], None)) is not None:
+                return prepare(item)
+            for other in [other for other in owned if owned[other] is owned[worker]]:
+                del owned[other]
+        return None
+
+    return _Window(cluster, function, shared, take).results()
+
+
+def _attempt(function: Callable[[Any, Any], Any], item: Any, shared: Any) -> Any:
+    try:
+        return function(shared, item)
+    except DpmkError as error:
+        return error  # as a value, since Dask would log a raised one as a crash
+
+
+class _Window(Generic[Item, Result]):
+    def __init__(
+        self,
+        cluster: Cluster,
+        function: Callable[[Any, Item], Result],
+        shared: Future | None,
+        take: Callable[[str], Item | None],
+    ) -> None:
+        self._cluster, self._function, self._shared, self._take = cluster, function, shared, take
+        self._running: dict[Future, tuple[Item, str]] = {}
+        self._finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        self._threads: dict[str, int] = {}
+        self._next_census = 0.0
+
+    def results(self) -> Iterator[tuple[Item, Result]]:
+        try:
+            self._fill()
+            while self._running:
+                finished = self._collect()
+                self._stop_at_error([result for _, result in finished])
+                self._fill()
+                yield from finished
+        finally:
+            with suppress(Exception):  # the scheduler may be gone
+                if self._running:
+                    self._cluster.client.cancel(list(self._running))
+
+    def _fill(self) -> None:
+        """Give each thread a task, and then each worker a spare, so that none waits for us."""
+        self._count_workers()
+        load = Counter(worker for _, worker in self._running.values())
+        for spare in (0, 1):
+            for worker, n_threads in self._threads.items():
+                while load[worker] < n_threads + spare:
+                    if (item := self._take(worker)) is None:
+                        return
+                    self._submit(item, worker)
+                    load[worker] += 1
+
+    def _count_workers(self) -> None:
+        if time.monotonic() < self._next_census:
+            return
+        while not (threads := self._cluster.threads()):
+            self._cluster.wait_for_workers(1)
+        self._threads = threads
+        self._next_census = time.monotonic() + POLL_SECONDS * (1 + len(threads) / 100)
+
+    def _submit(self, item: Item, worker: str) -> None:
+        task = partial(_attempt, self._function, item)  # hidden from Dask's search for keys
+        future = self._cluster.client.submit(
+            task,
+            self._shared,
+            key=f"{self._function.__name__}-{uuid.uuid4().hex}",
+            workers=[worker],
+            allow_other_workers=True,
+        )
+        self._running[future] = item, worker
+        future.add_done_callback(self._finished.put)
+
+    def _collect(self) -> list[tuple[Item, Any]]:
+        futures: list[Future] = []
+        with suppress(queue.Empty):
+            futures.append(self._finished.get(timeout=POLL_SECONDS))
+            while True:
+                futures.append(self._finished.get_nowait())
+        try:
+            results = self._gather(futures) if futures else []
+        except KilledWorker as error:
+            raise ClusterError(
+                "Several workers died on the same task, most likely out of memory. Give them more, "
+                "or lower --tile-size, and run the job again to resume it."
+            ) from error
+        except CancelledError as error:
+            raise ClusterError("The scheduler dropped the job. Run it again to resume.") from error
+        return [(self._running.pop(f)[0], r) for f, r in zip(futures, results, strict=True)]
+
+    def _gather(self, futures: list[Future]) -> list[Any]:
+        """A result dies with its worker, and a plain gather waits for ever if that was the last."""
+        client = self._cluster.client
+
+        async def gather() -> list[Any]:
+            return await client.gather(futures, asynchronous=True)
+
+        fetching = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)
+        try:
+            while not wait([fetching], timeout=POLL_SECONDS).done:
+                self._count_workers()
+            return fetching.result()
+        finally:
+            fetching.cancel()
+
+    def _stop_at_error(self, results: list[Any]) -> None:
+        errors = [result for result in results if isinstance(result, DpmkError)]
+        if not errors:
+            return
+        while self._running:  # so that no task writes after the caller has cleaned up
+            self._count_workers()
+            self._collect()
+        raise errors[0]
