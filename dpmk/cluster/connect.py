@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import dask
 from dask.system import cpu_count
 from distributed import Client, Scheduler, SpecCluster, Worker, default_client
+from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
 
 from dpmk.cluster.settings import ClusterSettings
@@ -114,7 +115,9 @@ def _local_client(n_threads: int) -> Iterator[Client]:
 
     The numerical routines release the GIL, so threads do as well as processes and start at once.
     """
-    private = {"protocol": "inproc", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Left alone, Dask names in-process addresses by probing for a route to the internet.
+    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
+    private = {"protocol": "inproc://", "dashboard_address": "127.0.0.1:0"}
     worker = {**private, "nthreads": n_threads, "memory_limit": MEMORY_LIMIT}
     with dask.config.set(_LOCAL_CONFIGURATION):
         cluster = SpecCluster(

@@ -39,7 +39,7 @@ def run_tasks(
     shared: Future | None,
     items: Iterable[Item],
 ) -> Iterator[tuple[Item, Result]]:
-    """Yield each item with `function(shared value, item)`, as they finish. Items are drawn lazily."""
+    """Yield each item with `function(shared value, item)`, as they finish."""
     remaining = iter(items)
     return _Window(cluster, function, shared, lambda worker: next(remaining, None)).results()
 
@@ -161,7 +161,7 @@ class _Window(Generic[Item, Result]):
         async def gather() -> list[Any]:
             return await client.gather(futures, asynchronous=True)
 
-        fetching = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)
+        fetching = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)  # type: ignore[union-attr]
         try:
             while not wait([fetching], timeout=POLL_SECONDS).done:
                 self._count_workers()

@@ -53,7 +53,7 @@ class SetsInMemory(Sets):
         widths = [array.shape[1] for array in self._arrays]
         self.dimension = widths[np.argmax(self.sizes > 0)] if widths else 0
         for position in np.flatnonzero((self.sizes > 0) & (np.array(widths) != self.dimension)):
-            check_dimension(widths[position], self.dimension, self.name(position))
+            check_dimension(widths[position], self.dimension, self.name(int(position)))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return join_sets(self._arrays[start:stop], self.dimension)

@@ -91,10 +91,10 @@ class FeatureStore(Sets):
         return np.arange(len(self))
 
     def _column(self, name: str) -> np.ndarray | None:
-        array = self._node.get(name) if isinstance(self._node, zarr.Group) else None
+        array: Any = self._node.get(name) if isinstance(self._node, zarr.Group) else None
         if array is None:
             return None
-        shape = getattr(array, "shape", ())
+        shape: tuple[int, ...] = getattr(array, "shape", ())
         may_be_longer = self.header.get("writing") and len(shape) == 1 and shape[0] > len(self)
         if shape != (len(self),) and not may_be_longer:
             raise InputError(
