@@ -41,6 +41,11 @@ def _as_text(item: Any) -> str:
     return "" if _is_missing(item) else str(item)
 
 
+def is_blank(column: np.ndarray) -> np.ndarray:
+    """Which sets have no value in a column."""
+    return column == "" if column.dtype.kind == "O" else np.isnan(column)
+
+
 def check_unique(ids: np.ndarray, place: object) -> None:
     counts = Counter(ids.tolist())
     if len(counts) < len(ids):

@@ -1,0 +1,281 @@
+"""Writing a feature store as a stream, so that neither a failure nor a kill harms stored sets.
+
+While a job runs, the header's `writing` holds `whole_sets`, which is all that readers are shown,
+and `saved_sets`, from where the same `job` may go on. Dropping `writing` is the commit.
+"""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from dpmk.errors import DpmkError, InputError, StoreError
+from dpmk.pyramid.sets import as_set, check_dimension, first_non_finite_row, offsets_of
+from dpmk.storage.arrays import METADATA, check_output, read_header, write_header
+from dpmk.storage.claim import clear, replacement_for, sole_writer
+from dpmk.storage.columns import COLUMNS, as_column, is_blank
+from dpmk.storage.extraction import Extraction, check_same_extraction
+from dpmk.storage.features import FeatureStore, open_store
+from dpmk.storage.growing import GrowingArray, exactly_as
+from dpmk.storage.location import Location, PathLike
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_CHECKPOINTS = 5.0
+_NARROW = "features.narrow"
+_MEMBERS = ("features", "offsets", _NARROW, *COLUMNS)
+
+
+def write_store(
+    path: PathLike,
+    sets: Iterable[Any],
+    ids: Iterable[Any] | None = None,
+    labels: Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
+    *,
+    append: bool = False,
+    overwrite: bool = False,
+) -> FeatureStore:
+    """Write (m, d) arrays to a feature store, holding one at a time, and open the store.
+
+    `ids`, `labels` and `groups` have a number or a text for each set. A store that is there
+    already is extended with `append`, or replaced with `overwrite`. An error changes nothing.
+    """
+    if not isinstance(sets, Iterable) or isinstance(sets, str | bytes | Mapping):
+        raise InputError(f"Expected (features, dimension) arrays, not a {type(sets).__name__}.")
+    given = zip(COLUMNS, (ids, labels, groups), strict=True)
+    columns = {name: as_column(values, name) for name, values in given if values is not None}
+    with open_writer(path, append=append, overwrite=overwrite) as writer:
+        count = 0
+        for count, values in enumerate(sets, 1):
+            own = {name: column[count - 1 : count] for name, column in columns.items()}
+            for name in (name for name in own if not len(own[name])):
+                raise InputError(f"There are more sets than the {count - 1} {name}.")
+            features = as_set(values, f"set {count - 1}")
+            writer.add(features, [len(features)], own)
+        for name in (name for name in columns if len(columns[name]) > count):
+            raise InputError(f"There are {count} sets, but {len(columns[name])} {name}.")
+    return open_store(path)
+
+
+@contextmanager
+def open_writer(
+    path: PathLike, *, append: bool = False, overwrite: bool = False, job: Any = None
+) -> Iterator["FeatureWriter"]:
+    """A writer that commits when the block ends well.
+
+    With a `job` (any JSON value) it saves checkpoints, and appending as the same job resumes.
+    """
+    if append and overwrite:
+        raise InputError("Choose one of append and overwrite.")
+    root = Location.of(path)
+    check_output(root, ["features"], None)  # before a lock is put in someone else's folder
+    with sole_writer(root), ExitStack() as stack:
+        header = read_header(root) or {"writing": {"whole_sets": 0}}
+        writing = header.get("writing")
+        is_whole = not writing or writing["whole_sets"]
+        if not (append and is_whole):
+            check_output(root, ["features"], _MEMBERS)
+        if not (append or overwrite) and (is_whole or writing.get("saved_sets")):
+            state = "a feature store" if is_whole else "an unfinished ingest"
+            raise StoreError(
+                f"{root} holds {state}. Go on with --append, or replace it with --overwrite."
+            )
+        if overwrite and is_whole:
+            root, job = stack.enter_context(replacement_for(root)), None
+        writer = FeatureWriter(root, header if append else None, job)
+        try:
+            yield writer
+            writer.commit()
+        except BaseException:
+            with suppress(DpmkError):  # the first error is the one to report
+                writer.abandon()
+            raise
+
+
+class FeatureWriter:
+    """Adds sets to the store at `root`, whose `header` is None if it is to start afresh."""
+
+    def __init__(self, root: Location, header: Mapping[str, Any] | None, job: Any) -> None:
+        self.root, self._job = root, job
+        self.extraction = self._first_extraction = (header or {}).get("extraction")
+        self._arrays: dict[str, GrowingArray] = {}
+        writing = header.get("writing") if header else {"whole_sets": 0}
+        self.n_whole = writing["whole_sets"] if writing else len(open_store(root))
+        self._n_saved = (writing or {}).get("saved_sets", 0)
+        if self._n_saved > self.n_whole and (job is None or job != (writing or {}).get("job")):
+            log.info(f"Dropping what an unfinished ingest of other sources had added to {root}.")
+            self._n_saved = 0
+        self.n_sets = self._n_saved = max(self._n_saved, self.n_whole)
+        self._n_at_start, self._dimension = self.n_sets, 0
+        self._save()
+        if self.n_sets:
+            self._reopen()
+        else:
+            self._start()
+        ids = self._arrays["ids"].read(0, self.n_sets).tolist() if "ids" in self._arrays else []
+        self.ids = {id_: position for position, id_ in enumerate(ids)}
+        """The position of each set that has an id."""
+
+    def _start(self) -> None:
+        clear(self.root)
+        self.extraction, self._n_features = None, 0
+        self._arrays = {"offsets": GrowingArray.create(self.root / "offsets", np.dtype(np.int64))}
+        self._arrays["offsets"].extend(np.zeros(1, np.int64))
+
+    def _reopen(self) -> None:
+        """Cut every array back to the sets that are known to be good."""
+        self._arrays = {"offsets": GrowingArray(self.root / "offsets")}
+        self._n_features = int(self._arrays["offsets"].read(self.n_sets, self.n_sets + 1)[0])
+        lengths = {"features": self._n_features, "offsets": self.n_sets + 1}
+        for name in ("features", "offsets", *COLUMNS):
+            if (array := GrowingArray.find(self.root / name)) is None:
+                continue
+            length = lengths.get(name, self.n_sets)
+            if name in COLUMNS and len(array) < length and not self.n_whole:
+                array.location.remove()  # it first appeared after the checkpoint
+                continue
+            array.truncate(length)
+            array.read(max(length - 1, 0), length)  # Zarr would refill a missing chunk with zeros
+            self._arrays[name] = array
+
+    def record(self, extraction: Extraction, source: object) -> None:
+        """Note how the new sets are made, which must be how the stored ones were."""
+        check_same_extraction(extraction, self.extraction, source, self.root)
+        if self.extraction is not None:
+            sources = [*self.extraction.get("sources", []), *extraction.get("sources", [])]
+            self.extraction = {**self.extraction, "sources": list(dict.fromkeys(sources))}
+        elif not self.n_sets:
+            self.extraction = extraction
+
+    def add(
+        self,
+        features: np.ndarray,
+        sizes: Sequence[int] | np.ndarray,
+        columns: Mapping[str, np.ndarray],
+    ) -> None:
+        """Add sets whose features lie end to end, with their ids, labels and groups."""
+        offsets = offsets_of(np.asarray(sizes))
+
+        def name(row: int) -> tuple[str, int]:
+            place = min(int(np.searchsorted(offsets, row, side="right")), len(sizes)) - 1
+            count = self.n_sets - self._n_at_start + place
+            known = columns["ids"].tolist()[place] if "ids" in columns else count
+            return f"set {known!r}", row - offsets[place]
+
+        if (row := first_non_finite_row(features)) is not None:
+            raise InputError(
+                "{}, row {} holds NaN or an infinite value. ".format(*name(row))
+                + "Drop or fill that feature."
+            )
+        self._dimension = self._dimension or features.shape[1]
+        if len(features):
+            self._add_features(features, name(0)[0])
+        for column in COLUMNS:
+            self._add_column(column, columns.get(column), len(sizes))
+        self._arrays["offsets"].extend(self._n_features + offsets[1:])
+        self._n_features += len(features)
+        self.n_sets += len(sizes)
+        if self._job is not None and self._n_features and time.monotonic() > self._next_checkpoint:
+            self._flush()
+            self._n_saved = self.n_sets
+            self._save()
+
+    def _add_features(self, features: np.ndarray, name: str) -> None:
+        if not self._n_features and not self.n_whole:
+            place, dimension = self.root / "features", features.shape[1]
+            self._arrays["features"] = GrowingArray.create(place, features.dtype, dimension)
+        array = self._arrays["features"]
+        check_dimension(features.shape[1], array.row_shape[0], name)
+        if (cast := exactly_as(features, array.dtype)) is None:
+            wider = np.promote_types(array.dtype, features.dtype)
+            cast = None if self.n_whole else exactly_as(features, wider)
+            if cast is None or not self._widen(wider):
+                raise InputError(
+                    f"{name} has {features.dtype} values, which the {array.dtype} of the sets "
+                    "before it cannot hold exactly. Convert it, or write all sets to a new store."
+                )
+        self._arrays["features"].extend(cast)
+
+    def _widen(self, dtype: np.dtype) -> bool:
+        """Rewrite the features of a store that no reader has seen, if they all stay the same."""
+        self._n_saved = 0
+        self._save()
+        array = self._arrays["features"]
+        for name in (_NARROW, "features"):  # there and back, since object stores cannot rename
+            copy = GrowingArray.create(self.root / name, dtype, *array.row_shape)
+            for start in range(0, len(array), array.chunk_rows):
+                if (rows := exactly_as(array.read(start, start + array.chunk_rows), dtype)) is None:
+                    return False
+                copy.extend(rows)
+            array = copy
+        (self.root / _NARROW).remove()
+        self._arrays["features"] = array
+        return True
+
+    def _add_column(self, name: str, values: np.ndarray | None, count: int) -> None:
+        if name not in self._arrays:
+            if values is None or (values.dtype.kind == "O" and is_blank(values).all()):
+                return
+            if self.n_whole:
+                raise InputError(f"The new sets have {name}, but those in {self.root} have none.")
+            self._arrays[name] = GrowingArray.create(self.root / name, values.dtype)
+            self._arrays[name].extend(np.full(self.n_sets, "", dtype=object))
+        array = self._arrays[name]
+        if values is None:
+            raise InputError(f"The sets in {self.root} have {name}, so the new ones need them too.")
+        if (values.dtype.kind == "O") != (array.dtype.kind == "O"):
+            cast = values.astype(str).astype(object) if values.dtype.kind in "iu" else None
+        else:
+            cast = exactly_as(values, array.dtype)
+        if cast is None:
+            kind = "text" if array.dtype.kind == "O" else array.dtype
+            raise InputError(
+                f"The {name} of {self.root} are {kind}, which cannot hold "
+                f"{values.tolist()[0]!r}. Write all sets to a new store."
+            )
+        if name == "ids":
+            self._check_new(cast.tolist())
+        array.extend(cast)
+
+    def _check_new(self, ids: list[Any]) -> None:
+        for position, id_ in enumerate(ids, self.n_sets):
+            if (first := self.ids.setdefault(id_, position)) != position:
+                raise InputError(
+                    f"Sets {first} and {position} would share the id {id_!r}. Ids must be unique."
+                )
+
+    def commit(self) -> None:
+        if not self.n_sets:
+            raise InputError("There are no sets to write.")
+        if "features" not in self._arrays:
+            if not self._dimension:
+                raise InputError("Every set is empty, so the features have no dimension.")
+            place = self.root / "features"
+            GrowingArray.create(place, np.dtype(np.float32), self._dimension)
+        self._flush()
+        write_header(self.root, "features", extraction=self.extraction, writing=None)
+
+    def abandon(self) -> None:
+        """Put the store back as it was, unless there is a checkpoint to go on from."""
+        if self._n_saved > self.n_whole:
+            log.info(f"{self._n_saved:,} sets are saved. Run again with --append to go on.")
+        elif self.n_whole:
+            self.n_sets = self.n_whole
+            self._reopen()
+            write_header(self.root, "features", extraction=self._first_extraction, writing=None)
+        else:
+            clear(self.root)
+            (self.root / METADATA).remove()
+
+    def _flush(self) -> None:
+        for array in self._arrays.values():
+            array.flush()
+
+    def _save(self) -> None:
+        writing = {"whole_sets": self.n_whole, "saved_sets": self._n_saved, "job": self._job}
+        write_header(self.root, "features", extraction=self.extraction, writing=writing)
+        self._next_checkpoint = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
