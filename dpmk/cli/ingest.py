@@ -1,3 +1,139 @@
-import typer
+"""`dpmk ingest`: from files to a feature store."""
 
+import functools
+import logging
+import shlex
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from dpmk.cli.options import Json, Overwrite, Store, with_cluster_options
+from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cluster.settings import ClusterSettings
+
+log = logging.getLogger(__name__)
 commands = typer.Typer()
+
+_images = functools.partial(Option, rich_help_panel="Images")
+_arrays = functools.partial(Option, rich_help_panel="Arrays")
+_tables = functools.partial(
+    Option, rich_help_panel="Tables (columns by name, or by position from 0)"
+)
+_labels = functools.partial(Option, rich_help_panel="Labels and groups")
+_CLASSES_SHOWN = 4
+
+Text = str | None
+
+
+@commands.command()
+@with_cluster_options
+def ingest(
+    context: typer.Context,
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files and folders.")],
+    store: Store,
+    cluster: ClusterSettings,
+    append: Annotated[bool, Option("--append", help="Add only what is new; resumes too.")] = False,
+    overwrite: Overwrite = False,
+    like: Annotated[
+        Text, Option(metavar="PATH", help="Extract as for this store or model.")
+    ] = None,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="List bad files and go on.")] = False,
+    include: Annotated[
+        Text, Option(metavar="GLOB", help="Read only such files of folders.")
+    ] = None,
+    file_in_id: Annotated[
+        bool | None, Option("--file-in-id", help="Start each id with its file's name.")
+    ] = None,
+    grid_points: Annotated[
+        int | None, _images(help="SIFT on a grid of this many points.", show_default="256")
+    ] = None,
+    grid_step: Annotated[int | None, _images(help="SIFT every so many pixels.")] = None,
+    keypoints: Annotated[bool | None, _images("--keypoints", help="SIFT at keypoints.")] = None,
+    position_weight: Annotated[
+        float | None, _images(help="Append x and y, from 0 to this weight.")
+    ] = None,
+    max_side: Annotated[
+        int | None, _images(help="Shrink larger images; 0 never does.", show_default="1024")
+    ] = None,
+    key: Annotated[Text, _arrays(metavar="NAME", help="The array of features.")] = None,
+    lengths: Annotated[Text, _arrays(metavar="NAME|FILE", help="The size of each set.")] = None,
+    mask: Annotated[Text, _arrays(metavar="NAME|FILE", help="True for each real feature.")] = None,
+    padding: Annotated[
+        Text, _arrays(metavar="VALUE|none", help="Drop end rows of this value.")
+    ] = None,
+    transpose: Annotated[bool | None, _arrays(help="Each column is a feature.")] = None,
+    id_column: Annotated[Text, _tables(metavar="COLUMN", help="Each row's set.")] = None,
+    label_column: Annotated[Text, _tables(metavar="COLUMN", help="Each set's class.")] = None,
+    group_column: Annotated[Text, _tables(metavar="COLUMN", help="Its object or patient.")] = None,
+    feature_columns: Annotated[Text, _tables(metavar="LIST", help="Only these: x,y,5-9.")] = None,
+    ignore_columns: Annotated[Text, _tables(metavar="LIST", help="Not these.")] = None,
+    header: Annotated[bool | None, _tables(help="The first row names the columns.")] = None,
+    delimiter: Annotated[Text, _tables(metavar="CHAR", help="Or 'tab', or 'space'.")] = None,
+    decimal: Annotated[Text, _tables(metavar="CHAR", help="The decimal mark.")] = None,
+    skip_lines: Annotated[int | None, _tables(help="Lines above the table.")] = None,
+    encoding: Annotated[Text, _tables(metavar="NAME", show_default="utf-8")] = None,
+    labels: Annotated[Text, _labels(metavar="TABLE", help="Take them from this table.")] = None,
+    join_column: Annotated[
+        Text, _labels(metavar="COLUMN", help="Its column to join on.", show_default="0")
+    ] = None,
+    join_on: Annotated[
+        Text, _labels(metavar="id|group", help="What that column holds.", show_default="id")
+    ] = None,
+    label_pattern: Annotated[Text, _labels(metavar="REGEX", help="Find it in the name.")] = None,
+    group_pattern: Annotated[Text, _labels(metavar="REGEX", help="Such as '^[^-]+'.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a feature store from images, arrays, tables, or hloc, COLMAP or LIBPMK files."""
+    from dpmk.ingest.api import ingest_files
+    from dpmk.ingest.summary import scale_notes, summarise
+
+    own = {"as_json", *vars(cluster)}
+    given = {name: value for name, value in context.params.items() if name not in own}
+    with show_progress() as progress:
+        result = ingest_files(**given, client=cluster, progress=progress)
+    notes = [*result.notes, *scale_notes(result.store)]
+    summary = summarise(result.store) | {
+        "n_added": result.n_added,
+        "n_already_stored": result.n_already_stored,
+        "skipped": result.skipped,
+        "notes": notes,
+    }
+    for reason in result.skipped:
+        log.warning(f"Skipped {reason}")
+    if as_json:
+        print_json(summary)
+    else:
+        _print_summary(summary, store, append, is_query=like is not None)
+
+
+def _print_summary(summary: Mapping[str, Any], store: str, append: bool, is_query: bool) -> None:
+    sizes = summary["sizes"]
+    spread = f"{sizes['min']:,} to {sizes['max']:,} (median {sizes['median']:,.0f})"
+    per_set = f"{sizes['min']:,}" if sizes["min"] == sizes["max"] else spread
+    added = f"{summary['n_added']:,} ({summary['n_already_stored']:,} were there already)"
+    print_fields(
+        {
+            "Store": summary["store"],
+            "Sets": f"{summary['n_sets']:,} ({summary['n_empty']:,} empty)",
+            "Added": added if append else None,
+            "Skipped": f"{len(summary['skipped']):,}, listed above" if summary["skipped"] else None,
+            "Features": f"{summary['n_features']:,} x {summary['dimension']:,}, {summary['dtype']}",
+            "Per set": per_set,
+            "Classes": _classes(summary["classes"], summary["n_unlabelled"]),
+            "Groups": f"{summary['n_groups']:,}" if summary["n_groups"] else None,
+        }
+    )
+    for note in summary["notes"]:
+        print_fields({"Note    ": note})
+    if not is_query:
+        print_fields({"Next    ": f"dpmk gram --store {shlex.quote(store)}"})
+
+
+def _classes(counts: Mapping[Any, int], n_unlabelled: int) -> str:
+    if not counts:
+        return "none"
+    shown = [f"{label} ({count:,})" for label, count in list(counts.items())[:_CLASSES_SHOWN]]
+    text = f"{len(counts):,}: {', '.join(shown)}{', ...' if len(counts) > len(shown) else ''}"
+    return text + (f"; {n_unlabelled:,} without a label" if n_unlabelled else "")

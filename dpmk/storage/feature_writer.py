@@ -142,6 +142,9 @@ class FeatureWriter:
             array.read(max(length - 1, 0), length)  # Zarr would refill a missing chunk with zeros
             self._arrays[name] = array
 
+    def columns(self) -> set[str]:
+        return self._arrays.keys() & COLUMNS
+
     def record(self, extraction: Extraction, source: object) -> None:
         """Note how the new sets are made, which must be how the stored ones were."""
         check_same_extraction(extraction, self.extraction, source, self.root)

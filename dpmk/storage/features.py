@@ -232,6 +232,13 @@ def open_store(path: "PathLike | FeatureStore") -> FeatureStore:
     return store
 
 
+def open_first_sets(location: Location, n_sets: int) -> FeatureStore:
+    """The sets that a writer has saved so far, finished or not."""
+    with location.explaining("read"):
+        node = _open_node(location, strict=True)
+        return _FlatStore(location, node, {"writing": {"whole_sets": n_sets}})
+
+
 def _open_node(location: Location, strict: bool) -> Any:
     store = strict_store(location) if strict else location.zarr_store()
     try:

@@ -1,0 +1,109 @@
+"""The checks that hold between sets: one dimension, one order of columns, and no padding."""
+
+from collections.abc import Iterable, Iterator
+
+from dpmk.errors import InputError
+from dpmk.ingest.findings import Bad, Finding, FoundSet, Note
+from dpmk.ingest.labels import Labeller
+from dpmk.ingest.options import Options
+from dpmk.ingest.sources import SourceFile
+from dpmk.storage.extraction import Extraction
+
+_EQUAL_SIZES_TO_SUSPECT = 20
+
+
+class Admission:
+    """Lets through the sets that fit those before them, and keeps account of the rest.
+
+    `dimension` and `columns` start as a store's, or are taken from the first set.
+    """
+
+    def __init__(self, options: Options, skip_bad: bool) -> None:
+        self.dimension = 0
+        self.columns: tuple[str, ...] | None = None
+        self.skipped: list[str] = []
+        self.notes: dict[str, None] = {}
+        self.labeller = Labeller(options)
+        self._options, self._skip_bad = options, skip_bad
+        self._padding = _PaddingWatch()
+
+    def expect(self, extraction: Extraction | None) -> None:
+        """Hold the sets to what a store's record says of its own."""
+        if extraction:
+            self.dimension = extraction.get("dimension", self.dimension)
+            self.columns = tuple(extraction.get("columns", ())) or self.columns
+
+    def admit(
+        self, findings: Iterable[tuple[SourceFile, Finding]]
+    ) -> Iterator[tuple[SourceFile, FoundSet]]:
+        for file, finding in findings:
+            if isinstance(finding, Note):
+                self.notes[finding.text] = None
+            elif isinstance(finding, Bad):
+                self._refuse(file, finding.reason)
+            elif isinstance(finding, FoundSet):
+                try:
+                    self._fit(file, finding)
+                except InputError as error:
+                    self._refuse(file, str(error))
+                    continue
+                self._padding.watch(file, finding)
+                yield file, finding
+        self._padding.check(least_sets=2)
+
+    def _refuse(self, file: SourceFile, reason: str) -> None:
+        if not self._skip_bad:
+            raise InputError(f"{file.path}: {reason}")
+        self.skipped.append(f"{file.path}: {reason}")
+
+    def _fit(self, file: SourceFile, found: FoundSet) -> None:
+        if self._options.file_in_id and not found.id.startswith(file.id):
+            found.id = f"{file.id}:{found.id}"
+        self.labeller.apply(found)
+        if found.columns and self.columns and found.columns != self.columns:
+            found.features = found.features[:, _order_of(found.columns, self.columns)]
+        if not len(found.features):
+            return
+        dimension = found.features.shape[1]
+        if not self.dimension:
+            self.dimension, self.columns = dimension, self.columns or found.columns
+        if dimension != self.dimension:
+            raise InputError(
+                f"set {found.id!r} has features of dimension {dimension}, but the other sets have "
+                f"{self.dimension}. Choose files with --include; if features are stored as "
+                "columns, give --transpose."
+            )
+
+
+def _order_of(found: tuple[str, ...], expected: tuple[str, ...]) -> list[int]:
+    """Where a table keeps each of the columns that the other sets have."""
+    places = {name: place for place, name in enumerate(found)}
+    for name in (name for name in expected if name not in places):
+        raise InputError(f"there is no feature column {name!r}, which the other sets have.")
+    for name in sorted(places.keys() - set(expected)):
+        raise InputError(f"the other sets have no column {name!r}. Name it in --ignore-columns.")
+    return [places[name] for name in expected]
+
+
+class _PaddingWatch:
+    """Arrays that are all equally long, some of which end in zeros, may well have been padded."""
+
+    def __init__(self) -> None:
+        self._sizes: set[int] = set()
+        self._count = 0
+        self._suspect: str | None = None
+
+    def watch(self, file: SourceFile, found: FoundSet) -> None:
+        if found.may_be_padded and len(found.features) and len(self._sizes) < 2:
+            self._sizes.add(len(found.features))
+            self._count += 1
+            if not self._suspect and len(found.features) > 1 and not found.features[-1].any():
+                self._suspect = f"{file.path}: set {found.id!r}"
+            self.check(_EQUAL_SIZES_TO_SUSPECT)
+
+    def check(self, least_sets: int) -> None:
+        if self._suspect and len(self._sizes) == 1 and self._count >= least_sets:
+            raise InputError(
+                f"{self._suspect} ends in an all-zero row and all sets are equally large, so that "
+                "may be padding. Drop such rows with --padding 0, or keep them with --padding none."
+            )

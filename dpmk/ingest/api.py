@@ -1,0 +1,154 @@
+"""The public functions: files into a store, or into memory as queries."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from dpmk.errors import InputError
+from dpmk.ingest.admission import Admission
+from dpmk.ingest.filling import Filling
+from dpmk.ingest.findings import FoundSet
+from dpmk.ingest.options import IMAGE_OPTIONS, Options, flag
+from dpmk.ingest.reading import read_files
+from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files, find_image
+from dpmk.progress import Progress, silent
+from dpmk.storage.arrays import read_header
+from dpmk.storage.extraction import Extraction, check_same_extraction
+from dpmk.storage.feature_writer import open_writer
+from dpmk.storage.features import FeatureStore, open_store
+from dpmk.storage.location import Location, PathLike
+
+if TYPE_CHECKING:
+    from dpmk.cluster.connect import ClientLike
+
+__all__ = ["IngestResult", "find_image", "ingest_files", "read_sets"]
+
+
+@dataclass(frozen=True)
+class IngestResult:
+    store: FeatureStore
+    n_added: int
+    n_already_stored: int
+    skipped: list[str]
+    """Each bad file or set that `skip_bad` left out, with the reason."""
+    notes: list[str]
+    """What was passed over or decided on the way."""
+
+
+def ingest_files(
+    sources: Sources,
+    store: PathLike,
+    *,
+    append: bool = False,
+    overwrite: bool = False,
+    like: "PathLike | None" = None,
+    skip_bad: bool = False,
+    client: "ClientLike" = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> IngestResult:
+    """Stream files and folders into a feature store, as `dpmk ingest` does.
+
+    `options` are that command's other flags, such as `id_column="bag"` or `header=False`.
+    `like` is any of dpmk's stores, whose way of extracting features is used again.
+    """
+    root, given = Location.of(store), Options.of(options)
+    model = _extraction_of(like) if like is not None else None
+    header = (read_header(root) if append else None) or {}
+    has_sets = not header.get("writing") or header["writing"]["whole_sets"]
+    own = header.get("extraction") if has_sets else None
+    files, others = find_files(sources, given, model or own)
+    chosen, record = _settle(files, given, model or own, naming=own is not None)
+    check_same_extraction(record, model, "the sources", like)
+    _check_not_one_table(files, chosen, is_first=like is None and not (header and has_sets))
+    admission = Admission(chosen, skip_bad)
+    job = {"sources": record["sources"], **asdict(chosen), "reused": None}
+    with open_writer(root, append=append, overwrite=overwrite, job=job) as writer:
+        filling = Filling(writer, record, admission, model)
+        unread = filling.unread(files)
+        with closing(read_files(unread, chosen.for_sources(), client, progress)) as findings:
+            filling.add_all(admission.admit(findings))
+    notes = list(_notes(admission, others, is_partial=len(unread) < len(files)))
+    n_added = writer.n_sets - filling.n_at_start
+    return IngestResult(open_store(root), n_added, filling.n_known, admission.skipped, notes)
+
+
+def read_sets(
+    sources: Sources,
+    extraction: Extraction | None = None,
+    *,
+    name: object = "the store",
+    client: "ClientLike" = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> list[FoundSet]:
+    """Read query files into memory in the way that `extraction`, the record of `name`, says.
+
+    Each result has `id`, `features`, `label` and `group`.
+    """
+    given = Options.of(options)
+    files, _ = find_files(sources, given, extraction)
+    chosen, record = _settle(files, given, extraction, naming=False)
+    check_same_extraction(record, extraction, "the queries", name)
+    admission = Admission(chosen, skip_bad=False)
+    admission.expect(extraction)
+    with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
+        return [found for _, found in admission.admit(findings)]
+
+
+def _extraction_of(path: PathLike) -> Extraction:
+    location = Location.of(path)
+    if not location.exists():
+        raise InputError(f"There is nothing at {location}, which --like names.")
+    if not (extraction := (read_header(location) or {}).get("extraction")):
+        raise InputError(
+            f"{location} does not record how its features were extracted, since they did not come "
+            "through `dpmk ingest`. Leave out --like."
+        )
+    return extraction
+
+
+def _settle(
+    files: Sequence[SourceFile], given: Options, like: Extraction | None, naming: bool
+) -> tuple[Options, dict[str, Any]]:
+    """The options to read with, and their record."""
+    kinds = {file.kind for file in files}
+    for names, fitting, what in _FITTING_KINDS:
+        for name in names:
+            if getattr(given.for_sources(), name) is not None and not kinds & fitting:
+                raise InputError(f"{flag(name)} is for {what}, and the sources have none.")
+    kind = str(files[0].kind)
+    chosen = given.like(like, kind, naming)
+    return chosen, chosen.record(kind, list(dict.fromkeys(file.root for file in files)))
+
+
+_ARRAYS, _TABLES = {"numpy", "matlab", "hdf5"}, {"text", "parquet"}
+_FITTING_KINDS = (
+    (IMAGE_OPTIONS, {"images"}, "images"),
+    (("lengths", "mask"), _ARRAYS, "NumPy, MATLAB and HDF5 files"),
+    (("transpose", "padding"), _ARRAYS | _TABLES, "arrays"),
+    (("id_column", "label_column", "group_column"), _TABLES, "tables"),
+    (("feature_columns", "ignore_columns"), _TABLES, "tables"),
+)
+
+
+def _check_not_one_table(files: Sequence[SourceFile], options: Options, is_first: bool) -> None:
+    """A store of one set is of no use, so a lone table surely has ids among its columns."""
+    is_table = files[0].suffix.removesuffix(".gz") in (".csv", ".tsv")
+    if is_first and is_table and len(files) == 1 and not options.id_column:
+        raise InputError(
+            f"Say which column of {files[0].path} names each row's set, with --id-column. "
+            "If the whole table is one set, give it with the others, or with --like or --append."
+        )
+
+
+def _notes(admission: Admission, others: list[SourceFile], is_partial: bool) -> Iterator[str]:
+    yield from admission.notes
+    if others:
+        yield (
+            f"Passed over other files ({count_suffixes(others)}), such as {others[0].id}. "
+            "Choose files with --include."
+        )
+    if (table := admission.labeller.table) and not is_partial and (unused := table.unused()):
+        yield f"{len(unused):,} row(s) of {table.path} matched no set, such as {unused[0]!r}."

@@ -1,0 +1,221 @@
+"""Finding the sets among a file's named arrays, each of which has a shape, a dtype and slices."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.ingest.arrays.cutting import as_lengths, cut_flat, cut_padded, row_bytes, strip_padding
+from dpmk.ingest.arrays.npy import UNNAMED, open_numpy
+from dpmk.ingest.findings import Bad, Finding, FoundSet, check_set_bytes, folder_of, tidy
+from dpmk.ingest.options import Options
+from dpmk.pyramid.sets import REAL_KINDS, as_set
+
+Arrays = Mapping[str, Any]
+
+_FEATURE_NAMES = ("features", "descriptors")
+_POINT_NAMES = ("keypoints", "coords")
+_SIDE_NAMES = {
+    "lengths": ("lengths",),
+    "offsets": ("offsets",),
+    "mask": ("mask", "masks", "attention_mask"),
+    "ids": ("ids",),
+    "labels": ("labels", "label"),
+    "groups": ("groups", "group"),
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A list of sets that are read one by one."""
+
+    length: int
+    at: Callable[[int], Any]
+    dtype = np.dtype(object)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.length,)
+
+
+def feature_key(arrays: Arrays, options: Options) -> str | None:
+    """The array that is known by its name to hold the features."""
+    names = (UNNAMED, options.key) if options.key else (UNNAMED, *_FEATURE_NAMES)
+    return next((name for name in names if name in arrays), None)
+
+
+def read_bundle(
+    arrays: Arrays, name: str, options: Options, is_nested: bool = False, transposed: bool = False
+) -> Iterator[Finding]:
+    """The sets in a file, or in a group that `is_nested` in one, whose id would be `name`."""
+    key = feature_key(arrays, options)
+    if key is None and options.key:
+        raise InputError(f"there is no array {options.key!r}, only {_listed(arrays)}.")
+    keys = [key] if key is not None else _candidates(arrays, options)
+    transposed = transposed if options.transpose is None else options.transpose
+    if len(keys) > 1 or (is_nested and key is None and len(arrays[keys[0]].shape) == 2):
+        yield from _array_per_set(arrays, keys, f"{name}/" if is_nested else "", options)
+        return
+    with ExitStack() as stack:
+        sides = {role: _side(role, arrays, options, stack) for role in _SIDE_NAMES}
+        array = arrays[keys[0]]
+        count, sets = _cut(array, name, sides, options, transposed)
+        if count == 1 and options.transpose is None:
+            _check_orientation(array, arrays, transposed)
+        is_bare = options.padding is None and not (transposed or _says_sizes(sides))
+        yield from _named(sets, count, name, sides, may_be_padded=is_bare and count == 1)
+
+
+def _listed(arrays: Arrays) -> str:
+    shown = [f"{name!r} {tuple(array.shape)}" for name, array in list(arrays.items())[:8]]
+    return ", ".join(shown) + (" and more" if len(arrays) > 8 else "") or "no arrays"
+
+
+def _candidates(arrays: Arrays, options: Options) -> list[str]:
+    """The arrays that could hold features. Several must be alike, and are then a set each."""
+    sides = {options.lengths, options.mask, *(n for names in _SIDE_NAMES.values() for n in names)}
+    others = {name: array for name, array in arrays.items() if name not in sides}
+    keys = [name for name, array in others.items() if _may_hold_features(array)]
+    shapes = [arrays[key].shape for key in keys if arrays[key].shape[0]]
+    widths = {shape[0 if options.transpose else -1] for shape in shapes}
+    are_alike = len(widths) <= 1 and all(len(shape) == 2 for shape in shapes)
+    if not keys or (len(keys) > 1 and not are_alike):
+        raise InputError(f"choose its features with --key, from {_listed(arrays)}.")
+    if len(keys) > 1:  # a set that was saved in another shape must be reported, not dropped
+        return [
+            n for n, a in others.items() if n in keys or (a.shape and a.dtype.kind in REAL_KINDS)
+        ]
+    return keys
+
+
+def _may_hold_features(array: Any) -> bool:
+    if array.dtype.kind == "O":  # cells, or a pickle whose refusal says how to convert it
+        return bool(array.shape) and not array.dtype.metadata
+    return len(array.shape) >= 2 and array.dtype.kind in REAL_KINDS + "c"
+
+
+def _array_per_set(
+    arrays: Arrays, keys: list[str], prefix: str, options: Options
+) -> Iterator[Finding]:
+    if options.lengths or options.mask:
+        raise InputError(f"choose its features with --key, from {_listed(arrays)}.")
+    labels, groups = (
+        _texts(_side(role, arrays, options), role, len(keys)) for role in ("labels", "groups")
+    )
+    for place, key in enumerate(keys):
+        name = prefix + tidy(key)
+        try:
+            features = _whole(arrays[key], name, options, bool(options.transpose))
+        except InputError as error:
+            yield Bad(str(error))
+            continue
+        label, group = labels[place] if labels else folder_of(name), groups[place] if groups else ""
+        yield FoundSet(name, features, label, group, may_be_padded=options.padding is None)
+
+
+def _whole(array: Any, name: str, options: Options, transposed: bool) -> np.ndarray:
+    check_set_bytes(array.shape[0] * row_bytes(array), name)
+    return _finished(array[:], name, options, transposed)
+
+
+def _finished(values: Any, name: str, options: Options, transposed: bool) -> np.ndarray:
+    features = as_set(np.transpose(values) if transposed else values, f"set {name!r}")
+    return strip_padding(features, options)
+
+
+def _side(role: str, arrays: Arrays, options: Options, stack: ExitStack | None = None) -> Any:
+    """An array that goes with the features: the one that a flag names, or one of a usual name."""
+    is_overruled = options.lengths or options.mask or options.padding_value() is not None
+    if (given := getattr(options, role) if role in ("lengths", "mask") else None) is None:
+        if is_overruled and role in ("lengths", "offsets", "mask"):
+            return None
+        return next((arrays[name] for name in _SIDE_NAMES[role] if name in arrays), None)
+    if given in arrays:
+        return arrays[given]
+    if stack is None or not os.path.isfile(given):
+        raise InputError(f"--{role} {given} is no file, and none of {_listed(arrays)}.")
+    if given.lower().endswith(".npy"):
+        return stack.enter_context(open_numpy(given))[UNNAMED]
+    return np.loadtxt(given, encoding="utf-8-sig", ndmin=1 if role == "lengths" else 2)
+
+
+def _says_sizes(sides: Arrays) -> bool:
+    return any(sides[role] is not None for role in ("lengths", "offsets", "mask"))
+
+
+def _load(array: Any) -> np.ndarray:
+    return np.atleast_1d(array[()] if hasattr(array, "ndim") else array[:])
+
+
+def _cut(
+    array: Any, name: str, sides: Arrays, options: Options, transposed: bool
+) -> tuple[int, Iterator[Any]]:
+    """How many sets an array holds, and those sets."""
+    if isinstance(array, Cells):
+        cells = range(array.length)
+        return array.length, (_finished(array.at(n), str(n), options, transposed) for n in cells)
+    if array.dtype.kind not in REAL_KINDS or (
+        len(array.shape) not in (2, 3) and array.shape != (0,)
+    ):
+        if array.dtype.hasobject:
+            _load(array)  # a pickle's refusal says how to convert it
+        raise InputError(
+            f"its array holds {array.dtype} in shape {array.shape}, but must hold real numbers as "
+            "(features, dimension) or (sets, features, dimension)."
+        )
+    lengths, mask = _lengths(sides), sides["mask"]
+    if len(array.shape) == 3:
+        if not array.shape[0] or not array.shape[1] * array.shape[2]:
+            raise InputError(f"its array of shape {array.shape} holds no features.")
+        return array.shape[0], cut_padded(array, lengths, mask, options)
+    if lengths is not None and len(lengths) != 1:
+        return len(lengths), cut_flat(array[:].T if transposed else array, lengths)
+    if lengths is None and mask is None:
+        return 1, iter([_whole(array, name, options, transposed)])
+    mask = None if mask is None else _load(mask).reshape(1, -1)
+    return 1, cut_padded(array[:][np.newaxis], lengths, mask, options)
+
+
+def _lengths(sides: Arrays) -> np.ndarray | None:
+    if sides["lengths"] is not None:
+        return as_lengths(_load(sides["lengths"]), "lengths")
+    if sides["offsets"] is None:
+        return None
+    offsets = as_lengths(_load(sides["offsets"]), "offsets")
+    return as_lengths(np.diff(offsets), "offsets' differences")
+
+
+def _check_orientation(array: Any, arrays: Arrays, transposed: bool) -> None:
+    """The number of keypoints, where a file has them, tells which axis counts the features."""
+    points = next((arrays[name] for name in _POINT_NAMES if name in arrays), None)
+    if points is None or len(points.shape) != 2 or len(array.shape) != 2:
+        return
+    size, dimension = array.shape[::-1] if transposed else array.shape
+    if size not in points.shape and dimension == points.shape[0]:
+        raise InputError(
+            f"its features have shape {array.shape} for {dimension} keypoints. "
+            f"Give {'--no-transpose' if transposed else '--transpose'}."
+        )
+
+
+def _texts(array: Any, role: str, count: int) -> list[str] | None:
+    if array is None or (count == 1 and np.prod(array.shape) != 1):  # those are the features' own
+        return None
+    if np.prod(array.shape) != count:
+        raise InputError(f"it has {count:,} sets, but its {role} have shape {array.shape}.")
+    return [tidy(value) for value in _load(array).ravel().tolist()]
+
+
+def _named(
+    sets: Iterator[np.ndarray], count: int, name: str, sides: Arrays, may_be_padded: bool
+) -> Iterator[FoundSet]:
+    ids, labels, groups = (_texts(sides[role], role, count) for role in ("ids", "labels", "groups"))
+    folder = folder_of(name)
+    for place, features in enumerate(sets):
+        set_id = ids[place] if ids else name if count == 1 else f"{name}:{place}"
+        label, group = labels[place] if labels else folder, groups[place] if groups else ""
+        yield FoundSet(set_id, features, label, group, may_be_padded=may_be_padded)

@@ -1,0 +1,119 @@
+"""Cutting a padded batch or a flat array into sets, a few megabytes at a time."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.ingest.findings import BATCH_BYTES, check_set_bytes
+from dpmk.ingest.options import Options
+from dpmk.pyramid.sets import offsets_of
+
+
+def row_bytes(array: Any) -> int:
+    return max(math.prod(array.shape[1:]) * array.dtype.itemsize, 1)
+
+
+def as_lengths(values: np.ndarray, name: str) -> np.ndarray:
+    is_list = values.size == max(values.shape, default=1) and values.dtype.kind in "iuf"
+    if not is_list or not ((values >= 0) & (values < 2**53) & (values % 1 == 0)).all():
+        raise InputError(f"its {name} must be a list of whole numbers, none of them negative.")
+    return values.ravel().astype(np.int64)
+
+
+def cut_flat(array: Any, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """Sets from (total, d)."""
+    if lengths.sum(dtype=float) != array.shape[0]:
+        raise InputError(
+            f"its lengths add up to {lengths.sum():,}, not to its {array.shape[0]:,} rows."
+        )
+    offsets, width = offsets_of(lengths), row_bytes(array)
+    check_set_bytes(int(lengths.max(initial=0)) * width, str(lengths.argmax()))
+    for first, last in batches_of(offsets, BATCH_BYTES // width):
+        rows = array[int(offsets[first]) : int(offsets[last])]
+        yield from split_rows(rows, offsets[first : last + 1])
+
+
+def batches_of(offsets: np.ndarray, most_rows: int) -> Iterator[tuple[int, int]]:
+    """Runs of sets with at most so many rows, or of one set that has more."""
+    first = 0
+    while first < len(offsets) - 1:
+        last = int(np.searchsorted(offsets, offsets[first] + most_rows, side="right")) - 1
+        last = max(last, first + 1)
+        yield first, last
+        first = last
+
+
+def split_rows(rows: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
+    edges = (offsets - offsets[0]).tolist()
+    return [rows[start:stop] for start, stop in pairwise(edges)]
+
+
+def cut_padded(
+    array: Any, lengths: np.ndarray | None, mask: Any, options: Options
+) -> Iterator[np.ndarray]:
+    """Sets from (n, m, d)."""
+    n_sets, size = array.shape[0], array.shape[2 if options.transpose else 1]
+    if lengths is not None and (len(lengths) != n_sets or (lengths > size).any()):
+        raise InputError(f"its {n_sets:,} sets need as many lengths, each of at most {size:,}.")
+    if mask is not None and tuple(mask.shape) not in ((n_sets, size), (n_sets, size, 1)):
+        raise InputError(f"its mask has shape {mask.shape}, but must be {(n_sets, size)}.")
+    check_set_bytes(row_bytes(array), "0")
+    step = max(BATCH_BYTES // row_bytes(array), 1)
+    for first in range(0, n_sets, step):
+        places = slice(first, first + step)
+        sets = array[places].swapaxes(1, 2) if options.transpose else array[places]
+        if mask is not None:
+            yield from _masked(sets, mask[places].reshape(len(sets), size), first)
+        elif lengths is not None:
+            yield from _shortened(sets, lengths[places], first)
+        else:
+            if options.padding is None and n_sets > 1:
+                _refuse_zero_ends(sets, first)
+            yield from (strip_padding(values, options) for values in sets)
+
+
+def _masked(sets: np.ndarray, mask: np.ndarray, first: int) -> Iterator[np.ndarray]:
+    if not ((mask == 0) | (mask == 1)).all():
+        raise InputError("its mask must hold only 1 for a feature and 0 for padding.")
+    for place, (values, keep) in enumerate(zip(sets, mask.astype(bool), strict=True), first):
+        kept = values[keep]
+        if len(kept) and not kept.any() and values.any():
+            raise InputError(
+                f"its mask keeps only the all-zero rows of set {place}. It must be true for "
+                "features, not for padding: invert it."
+            )
+        yield kept
+
+
+def _shortened(sets: np.ndarray, lengths: np.ndarray, first: int) -> Iterator[np.ndarray]:
+    for place, (values, length) in enumerate(zip(sets, lengths.tolist(), strict=True), first):
+        n_padding = len(values) - length
+        if length and n_padding and not values[:n_padding].any() and values[-1].any():
+            raise InputError(
+                f"set {place} seems padded at its start, which lengths cannot say. "
+                "Give --mask, or --padding 0 alone."
+            )
+        yield values[:length]
+
+
+def _refuse_zero_ends(sets: np.ndarray, first: int) -> None:
+    for end, verb in ((-1, "ends"), (0, "starts")):
+        if sets.size and len(padded := np.flatnonzero(~sets[:, end].any(axis=1))):
+            raise InputError(
+                f"set {first + padded[0]} {verb} with an all-zero row, which may be padding. Give "
+                "--lengths or --mask, drop such rows with --padding 0, or keep them with "
+                "--padding none."
+            )
+
+
+def strip_padding(features: np.ndarray, options: Options) -> np.ndarray:
+    """Less the rows at either end that hold only the value of --padding."""
+    if (value := options.padding_value()) is None:
+        return features
+    is_padding = np.isnan(features) if math.isnan(value) else features == value
+    real = np.flatnonzero(~is_padding.all(axis=1))
+    return features[real[0] : real[-1] + 1] if len(real) else features[:0]

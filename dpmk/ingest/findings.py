@@ -1,0 +1,81 @@
+"""What readers find in files."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from dpmk.errors import InputError
+
+BATCH_BYTES = 16 << 20
+"""How much of a large file is held at once."""
+
+MAX_SET_BYTES = 16 << 30
+
+
+@dataclass(slots=True)
+class FoundSet:
+    """A set. A label or group of "" is a missing one."""
+
+    id: str
+    features: np.ndarray
+    label: str = ""
+    group: str = ""
+    columns: tuple[str, ...] | None = None
+    """The names of the features' columns, where a table gives them."""
+    may_be_padded: bool = False
+    """Whether its size is only that of an array, whose last rows could be padding."""
+
+
+@dataclass(frozen=True)
+class Bad:
+    """A file or a set that cannot be used."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """A decision that the user should hear of, once for all files."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Advance:
+    """Bytes of a large file that were read without completing a set."""
+
+    n_bytes: int
+
+
+Finding: TypeAlias = FoundSet | Bad | Note | Advance
+
+
+def tidy(value: object) -> str:
+    """An id, label or group as text. macOS stores accents as separate characters."""
+    if isinstance(value, float) and (value.is_integer() or value != value):
+        value = int(value) if value == value else None  # pandas makes floats of gappy integers
+    text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def folder_of(path: str) -> str:
+    """The label that a path below a source implies."""
+    return path.rpartition("/")[0]
+
+
+def check_claim(n_bytes: int, most: int, what: str) -> None:
+    """Refuse a size that the file cannot back, before anything is allocated for it."""
+    if not 0 <= n_bytes <= most:
+        raise InputError(
+            f"{what} claims {n_bytes:,} bytes, which the file cannot hold. "
+            "It is damaged or cut short."
+        )
+
+
+def check_set_bytes(n_bytes: int, name: str) -> None:
+    if n_bytes > MAX_SET_BYTES:
+        raise InputError(
+            f"set {name!r} has {n_bytes:,} bytes, over the limit of {MAX_SET_BYTES >> 30} GiB."
+        )

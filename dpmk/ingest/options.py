@@ -1,0 +1,163 @@
+"""The choices that say how files become sets, and the record of them that a store keeps."""
+
+import codecs
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from dpmk.errors import InputError
+from dpmk.pyramid.parameters import whole_number
+from dpmk.storage.extraction import Extraction
+
+SIFT, PRECOMPUTED = "sift", "precomputed"
+DEFAULT_POINTS = 256
+DEFAULT_MAX_SIDE = 1024
+
+_PLACEMENTS = ("grid_points", "grid_step", "keypoints")
+IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
+# How one file is spelled (its delimiter, say) says nothing of the next, and is not reused.
+_COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ignore_columns")
+_LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS)
+_NAMING = ("label_pattern", "group_pattern", "file_in_id")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each is a flag of `dpmk ingest`. None leaves the choice to the record or to the file."""
+
+    include: str | None = None
+    file_in_id: bool | None = None
+
+    grid_points: int | None = None
+    grid_step: int | None = None
+    keypoints: bool | None = None
+    position_weight: float | None = None
+    max_side: int | None = None
+
+    key: str | None = None
+    lengths: str | None = None
+    mask: str | None = None
+    padding: str | None = None
+    transpose: bool | None = None
+
+    id_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    feature_columns: str | None = None
+    ignore_columns: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip_lines: int | None = None
+    encoding: str | None = None
+
+    labels: str | None = None
+    join_column: str | None = None
+    join_on: str | None = None
+    label_pattern: str | None = None
+    group_pattern: str | None = None
+
+    reused: frozenset[str] = frozenset()
+    """The options that came from a record, whose columns a query need not have."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        """Checked options from a caller's keywords."""
+        kinds = {field.name: field.type for field in fields(cls) if field.name != "reused"}
+        if unknown := sorted(given.keys() - kinds.keys()):
+            raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(kinds)}.")
+        values: dict[str, Any] = {
+            name: _as_text(value) if kinds[name] == str | None else value
+            for name, value in given.items()
+            if value is not None
+        }
+        for name in ("labels", "lengths", "mask"):  # workers have another working directory
+            if name in values and os.path.isfile(values[name]):
+                values[name] = os.path.abspath(values[name])
+        options = cls(**values)
+        options._check()
+        return options
+
+    def _check(self) -> None:
+        for rivals in (_PLACEMENTS, ("lengths", "mask"), ("feature_columns", "ignore_columns")):
+            if sum(getattr(self, name) not in (None, False) for name in rivals) > 1:
+                raise InputError(f"Give only one of {', '.join(map(flag, rivals))}.")
+        for name, least in (
+            ("grid_points", 1),
+            ("grid_step", 1),
+            ("max_side", 0),
+            ("skip_lines", 0),
+        ):
+            if getattr(self, name) is not None:
+                whole_number(getattr(self, name), flag(name), least, 2**20)
+        if self.grid_points and math.isqrt(self.grid_points) ** 2 != self.grid_points:
+            raise InputError(f"--grid-points must be a square, like 256, not {self.grid_points}.")
+        if not 0 <= (self.position_weight or 0) < 1e30:
+            raise InputError(f"--position-weight must be 0 or more, not {self.position_weight}.")
+        for name, choices in (("decimal", (".", ",")), ("join_on", ("id", "group"))):
+            if getattr(self, name) not in (None, *choices):
+                raise InputError(f"{flag(name)} must be {' or '.join(map(repr, choices))}.")
+        if self.delimiter not in (None, "tab", "\\t", "space") and len(self.delimiter or "") != 1:
+            raise InputError("--delimiter must be one character, 'tab' or 'space'.")
+        if (self.join_column or self.join_on) and not self.labels:
+            raise InputError("--join-column and --join-on need a table, given with --labels.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+            self.padding_value()
+        except LookupError:
+            raise InputError(f"--encoding {self.encoding} is no encoding's name.") from None
+        except ValueError:
+            raise InputError("--padding must be a number, 'nan' or 'none'.") from None
+
+    def padding_value(self) -> float | None:
+        return None if self.padding in (None, "none") else float(str(self.padding))
+
+    def like(self, record: Extraction | None, kind: str, naming: bool = False) -> "Options":
+        """These options, with their gaps filled from the record of files of the same `kind`."""
+        if record is None:
+            return self
+        offered = {name: record.get(name) for name in IMAGE_OPTIONS}
+        if any(getattr(self, name) for name in _PLACEMENTS):
+            offered |= dict.fromkeys(_PLACEMENTS)
+        reading = record.get("reading", {})
+        names = (*(_LAYOUT if reading.get("kind") == kind else ()), *(_NAMING if naming else ()))
+        offered |= {name: reading.get(name) for name in names}
+        if offered.get("header"):  # taken on trust, it could cost a query its first row
+            del offered["header"]
+        gaps = {n: v for n, v in offered.items() if v is not None and getattr(self, n) is None}
+        return replace(self, **gaps, reused=frozenset(gaps))
+
+    def for_sources(self) -> "Options":
+        """Less the columns that belong to the side table."""
+        if not self.labels:
+            return self
+        group_column = self.group_column if self.join_on == "group" else None
+        return replace(self, label_column=None, group_column=group_column)
+
+    def sift(self) -> dict[str, Any]:
+        """The image options, with their defaults."""
+        on_default_grid = not (self.grid_step or self.keypoints)
+        return {
+            "keypoints": bool(self.keypoints),
+            "grid_step": self.grid_step,
+            "grid_points": self.grid_points or (DEFAULT_POINTS if on_default_grid else None),
+            "position_weight": float(self.position_weight or 0),
+            "max_side": DEFAULT_MAX_SIDE if self.max_side is None else self.max_side,
+        }
+
+    def record(self, kind: str, sources: Sequence[str]) -> dict[str, Any]:
+        """The extraction record for files of this kind."""
+        given = asdict(self.for_sources())
+        reading = {name: given[name] for name in (*_LAYOUT, *_NAMING) if given[name] is not None}
+        method = {"method": SIFT, **self.sift()} if kind == "images" else {"method": PRECOMPUTED}
+        return {**method, "sources": list(sources), "reading": {"kind": kind, **reading}}
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def _as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)

@@ -1,0 +1,48 @@
+"""COLMAP's SQLite database: a row-major uint8 blob of descriptors for each image."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.ingest.findings import Bad, Finding, FoundSet, folder_of, tidy
+from dpmk.ingest.options import Options
+from dpmk.ingest.sources import SourceFile
+
+_SIFT_TYPE = 0
+
+
+def read(file: SourceFile, options: Options) -> Iterator[Finding]:
+    # Even a read-only connection makes files beside a database in COLMAP's write-ahead mode.
+    has_log = any(os.path.exists(f"{file.path}-{log}") for log in ("wal", "journal"))
+    address = f"{Path(file.path).as_uri()}?mode=ro{'' if has_log else '&immutable=1'}"
+    with closing(sqlite3.connect(address, uri=True)) as database:
+        columns = {row[1] for row in database.execute("PRAGMA table_info(descriptors)")}
+        if not columns >= {"image_id", "rows", "cols", "data"}:
+            raise InputError("it has no table of descriptors, as a COLMAP database does.")
+        kind = "descriptors.type" if "type" in columns else _SIFT_TYPE  # older ones hold only SIFT
+        for name, *descriptors in database.execute(
+            f"SELECT name, {kind}, rows, cols, data FROM images "
+            "LEFT JOIN descriptors USING (image_id) ORDER BY images.image_id"
+        ):
+            yield _image(tidy(name), *descriptors)
+
+
+def _image(name: str, kind: int, rows: int | None, cols: int, data: bytes | None) -> Finding:
+    if rows is None:
+        return Bad(f"image {name!r} has no descriptors. Extract them, or give --skip-bad.")
+    if rows and kind != _SIFT_TYPE:
+        return Bad(
+            f"image {name!r} has descriptors of type {kind}, but dpmk reads only SIFT (type 0), "
+            "whose values are plain bytes. Export them with pycolmap's to_float()."
+        )
+    if min(rows, cols) < 0 or (rows and not cols) or len(data or b"") != rows * cols:
+        return Bad(
+            f"image {name!r} has {len(data or b''):,} bytes for {rows} x {cols} descriptors, "
+            "so they are not COLMAP's uint8."
+        )
+    return FoundSet(name, np.frombuffer(data or b"", np.uint8).reshape(rows, cols), folder_of(name))

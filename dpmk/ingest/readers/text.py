@@ -1,0 +1,233 @@
+"""Text tables with a row for each feature: one set, or many with an id column.
+
+Arrow parses each block of lines. A block that it refuses is read again cell by cell, which
+forgives blank rows and finds the line of a real mistake.
+"""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TextIO
+
+import numpy as np
+
+from dpmk.errors import InputError, import_extra
+from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
+from dpmk.ingest.options import Options
+from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.tables.columns import ROLES, Columns, assign_roles, choose_columns, column_name
+from dpmk.ingest.tables.dialect import (
+    NUMBER,
+    SAMPLE_LINES,
+    SPACES,
+    Dialect,
+    is_blank,
+    open_text,
+    sniff,
+)
+from dpmk.ingest.tables.gathering import Block, table_sets
+from dpmk.pyramid.sets import first_non_finite_row
+
+pa = import_extra("pyarrow", "tables")
+arrow_csv = import_extra("pyarrow.csv", "tables")
+
+MAX_LINE = 16 << 20
+_SAMPLE_CELLS = 2000
+_STARTS_AS_NUMBER = re.compile(r"[-+\u2212(.$\u20ac]*\d")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "inf", "-inf", "null", "none", "?", "-"}
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+def read(file: SourceFile, options: Options) -> Iterator[Finding]:
+    with open_text(file, options.encoding) as text:
+        n_lines = (options.skip_lines or 0) + SAMPLE_LINES
+        head = list(islice(iter(lambda: _read_line(text), ""), n_lines))
+        dialect = sniff(head, options)
+        if dialect.n_skipped == len(head):
+            yield _no_rows(file, options, has_more=not is_blank(text.read(MAX_LINE)))
+            return
+        if options.skip_lines is None and not all(map(is_blank, head[: dialect.n_skipped])):
+            yield Note(f"Skipped {dialect.n_skipped} line(s) of title above the first row.")
+        layout, first_line = _find_layout(head, dialect, options)
+        blocks = layout.blocks("".join(head[first_line:]), text, first_line + 1)
+        yield from table_sets(blocks, layout.columns, file, options)
+
+
+def _no_rows(file: SourceFile, options: Options, has_more: bool) -> FoundSet:
+    if has_more:
+        raise InputError("no table starts in its first lines. Say where with --skip-lines.")
+    if options.id_column:
+        raise InputError("it has no rows.")
+    return FoundSet(file.id, np.empty((0, 0)), folder_of(file.id))
+
+
+def _read_line(text: TextIO) -> str:
+    if len(line := text.readline(MAX_LINE)) == MAX_LINE:
+        raise InputError(f"it has a line of over {MAX_LINE:,} characters.")
+    return line
+
+
+def _find_layout(head: list[str], dialect: Dialect, options: Options) -> tuple["_Layout", int]:
+    """How to read the rows, and the number of lines before the first."""
+    reader = dialect.split(head[dialect.n_skipped :])
+    first = [cell.strip() for cell in next(reader)]
+    after_first = dialect.n_skipped + reader.line_num
+    filled = (row for row in reader if len(row) == len(first) and "".join(row).strip())
+    rows = [[c.strip() for c in row] for row in islice(filled, max(_SAMPLE_CELLS // len(first), 3))]
+    has_header = options.header
+    if has_header is None:
+        has_header = _is_header(first, rows, options, f"line {dialect.n_skipped + 1}")
+    names = [column_name(cell) if has_header else "" for cell in first]
+    sample = list(zip(*(rows if has_header else [first, *rows]), strict=True))
+    text = {place for place, cells in enumerate(sample) if _is_text(cells)}
+    unused = {n for n in range(len(names)) if not names[n] and not (sample and any(sample[n]))}
+    columns = choose_columns(names, options, text, unused & {0, *_trailing(unused, len(names))})
+    cells = [cell for place in columns.features if sample for cell in sample[place]]
+    layout = _Layout(dialect, columns, options.decimal or _find_decimal(cells))
+    return layout, after_first if has_header else dialect.n_skipped
+
+
+def _trailing(places: set[int], width: int) -> range:
+    return range(max(set(range(width)) - places, default=-1) + 1, width)
+
+
+def _is_text(cells: tuple[str, ...]) -> bool:
+    has_numbers = any(map(_STARTS_AS_NUMBER.match, cells))
+    return not has_numbers and any(cell.casefold() not in _MISSING for cell in cells)
+
+
+def _is_header(first: list[str], rows: list[list[str]], options: Options, line: str) -> bool:
+    """Whether the first row names the columns. Where it could be either, the user must say."""
+    given = [getattr(options, role) for role in (*ROLES, "feature_columns", "ignore_columns")]
+    named = {column_name(item) for items in given if items for item in items.split(",")}
+    if any(not re.fullmatch(r"[-0-9]*", name) for name in named & set(map(column_name, first))):
+        return True
+    _, offered = assign_roles([column_name(cell) for cell in first], options)
+    is_word = [
+        bool(rows) and _is_text(tuple(row[n] for row in rows[:3])) for n in range(len(first))
+    ]
+    cells = [first[place] for place in offered if first[place] and not is_word[place]]
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell) or cell.casefold() in _MISSING]
+    if not numbers:
+        return True
+    counts = len(numbers) > 1 and numbers == [str(count) for count in range(len(numbers))]
+    if counts and not first[0] and any(row[0] for row in rows):  # as pandas writes a bare array
+        return True
+    if len(numbers) == len(cells) and not counts and not options.id_column:
+        return False
+    raise InputError(
+        f"{line} could be a header or a row of features. Give --no-header or --header."
+    )
+
+
+def _find_decimal(cells: list[str]) -> str:
+    with_comma = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
+    if with_comma and all(map(_MAY_BE_THOUSANDS.fullmatch, with_comma)):
+        raise InputError(
+            f"the comma in {with_comma[0]!r} could mark decimals or thousands. Give --decimal , "
+            "or save the table without thousands separators."
+        )
+    return "," if with_comma else "."
+
+
+@dataclass(frozen=True)
+class _Layout:
+    dialect: Dialect
+    columns: Columns
+    decimal: str
+
+    def blocks(self, start: str, text: TextIO, line: int) -> Iterator[Block]:
+        while lines := start + text.read(BATCH_BYTES) + _read_line(text):
+            # A quoted cell may hold line breaks.
+            is_open, extra = '"' in lines and lines.count('"') % 2, list[str]()
+            while is_open and len(extra) < SAMPLE_LINES and (more := _read_line(text)):
+                extra.append(more)
+                is_open ^= more.count('"') % 2
+            lines += "".join(extra)
+            content = lines.encode()
+            yield self._parse_quickly(content) or self._parse_slowly(lines, line)
+            start, line = "", line + int(np.count_nonzero(np.frombuffer(content, np.uint8) == 10))
+
+    def _parse_quickly(self, content: bytes) -> Block | None:
+        features = [str(place) for place in self.columns.features]
+        roles = {role: str(place) for role, place in self.columns.roles.items()}
+        types = dict.fromkeys(features, pa.float64()) | dict.fromkeys(roles.values(), pa.string())
+        try:
+            table = self._parse(content, types)
+        except pa.ArrowInvalid:
+            return None
+        if not table.num_rows:
+            return None
+        rows = np.concatenate([batch.to_tensor() for batch in table.select(features).to_batches()])
+        texts = {role: table[name].combine_chunks() for role, name in roles.items()}
+        has_blank_id = "id_column" in texts and "" in texts["id_column"].unique().to_pylist()
+        if has_blank_id or first_non_finite_row(rows) is not None:
+            return None
+        return Block(rows, texts, len(content))
+
+    def _parse(self, content: bytes, types: dict[str, Any]) -> Any:
+        is_quoted = b'"' in content
+        if self.dialect.delimiter == SPACES and not is_quoted:
+            content = b"\n".join(b" ".join(line.split()) for line in content.split(b"\n"))
+        return arrow_csv.read_csv(
+            pa.py_buffer(content),
+            arrow_csv.ReadOptions(
+                column_names=[str(place) for place in range(len(self.columns.names))],
+                block_size=BATCH_BYTES // 8,
+                use_threads=len(content) > BATCH_BYTES // 4,
+            ),
+            arrow_csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=is_quoted),
+            arrow_csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[],
+                decimal_point=self.decimal,
+            ),
+        )
+
+    def _parse_slowly(self, lines: str, first_line: int) -> Block:
+        reader = self.dialect.split(io.StringIO(lines))
+        rows, texts = [], {role: list[str]() for role in self.columns.roles}
+        for cells in (cells for cells in reader if not is_blank("".join(cells))):
+            try:
+                rows.append(self._row(cells))
+            except InputError as error:
+                if cells[0].startswith("# ") or cells[0] == "#":  # a comment
+                    continue
+                raise InputError(f"line {first_line + reader.line_num - 1}{error}") from None
+            for role, place in self.columns.roles.items():
+                texts[role].append(cells[place])
+        features = np.reshape(rows, (len(rows), len(self.columns.features)))
+        return Block(features, {r: pa.array(t, pa.string()) for r, t in texts.items()}, len(lines))
+
+    def _row(self, cells: list[str]) -> np.ndarray:
+        width, roles = len(self.columns.names), self.columns.roles
+        needed = max([*self.columns.features, *roles.values()]) + 1
+        is_ragged = len(cells) < width and any(self.columns.names[len(cells) :])
+        if is_ragged or len(cells) < needed or "".join(cells[width:]).strip():
+            raise InputError(
+                f" has {len(cells):,} cells, but the first row has {width:,}. "
+                "If that is a title, pass it with --skip-lines."
+            )
+        if "id_column" in roles and not cells[roles["id_column"]].strip():
+            raise InputError(" has no id.")
+        return np.array([self._number(cells[n].strip(), n) for n in self.columns.features])
+
+    def _number(self, cell: str, place: int) -> float:
+        other = "." if self.decimal == "," else ","
+        is_number = NUMBER.fullmatch(cell)
+        if (
+            is_number
+            and other not in cell
+            and math.isfinite(value := float(cell.replace(",", ".")))
+        ):
+            return value
+        cure = "Correct it, or name its column in --ignore-columns."
+        if is_number and other in cell:
+            cure = f"The decimal mark was taken to be {self.decimal!r}; set it with --decimal."
+        raise InputError(
+            f", {self.columns.title(place)}: {cell[:40]!r} is no finite number. {cure}"
+        )

@@ -1,0 +1,156 @@
+"""Running the readers: small files side by side on a cluster, large ones as a stream, in order."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from importlib import import_module
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from dpmk.errors import DpmkError, InputError
+from dpmk.ingest.findings import Advance, Bad, Finding, FoundSet
+from dpmk.ingest.options import Options
+from dpmk.ingest.sources import SourceFile
+from dpmk.progress import Progress
+from dpmk.pyramid.sets import first_non_finite_row
+
+if TYPE_CHECKING:
+    from dpmk.cluster.connect import ClientLike, Cluster
+
+STREAMED_BYTES = 32 << 20
+"""A larger file is read here, piece by piece: as a task's result it would have to be whole."""
+
+_TASK_BYTES = 8 << 20
+_TASK_FILES = 256
+_TASK_IMAGE_BYTES = 256 << 10  # an image costs far more than an array of its size
+_TASK_IMAGES = 16
+_ROUND_BYTES = 128 << 20
+_ROUND_TASKS_PER_THREAD = 64
+
+_Task = tuple[int, list[SourceFile], Options]
+
+
+def read_file(file: SourceFile, options: Options) -> Iterator[Finding]:
+    """All that a file holds. What is wrong with it is a finding too, never an exception."""
+    reader = import_module(f"dpmk.ingest.readers.{file.kind}")
+    try:
+        for finding in reader.read(file, options):
+            yield _checked(finding) if isinstance(finding, FoundSet) else finding
+    except InputError as error:
+        yield Bad(str(error))
+    except DpmkError:
+        raise
+    except Exception as error:  # each library meets a damaged file in its own way
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        yield Bad(f"cannot be read as {file.suffix}: {' '.join(cause.split()).rstrip('.')}.")
+
+
+def _checked(found: FoundSet) -> Finding:
+    if (row := first_non_finite_row(found.features)) is None:
+        return found
+    return Bad(
+        f"set {found.id!r}, row {row} holds NaN or an infinite value. "
+        "Drop or fill that feature; for rows of padding, give --padding nan."
+    )
+
+
+def read_files(
+    files: Sequence[SourceFile], options: Options, client: "ClientLike", progress: Progress
+) -> Generator[tuple[SourceFile, Finding]]:
+    """Each file's findings, in the order of the files."""
+    meter = _Meter(files, progress)
+    for file, findings in _by_file(files, options, client):
+        for finding in findings:
+            if isinstance(finding, Advance | FoundSet):
+                meter.within(file, finding)
+            if not isinstance(finding, Advance):
+                yield file, finding
+        meter.after(file)
+
+
+def _is_streamed(file: SourceFile) -> bool:
+    return file.size > STREAMED_BYTES and file.kind != "images"
+
+
+def _by_file(
+    files: Sequence[SourceFile], options: Options, client: "ClientLike"
+) -> Iterator[tuple[SourceFile, Iterable[Finding]]]:
+    with ExitStack() as stack:
+        cluster = None
+        for streamed, run in groupby(files, _is_streamed):
+            packs = list(_pack(run, lambda file: file.size, *_task_limits(files[0])))
+            if streamed or len(packs) == 1:  # nothing to share out
+                yield from ((file, read_file(file, options)) for pack in packs for file in pack)
+                continue
+            from dpmk.cluster.connect import connect  # Dask takes half a second to import
+
+            cluster = cluster or stack.enter_context(connect(client))
+            yield from _on_cluster(cluster, [(n, pack, options) for n, pack in enumerate(packs)])
+
+
+def _task_limits(file: SourceFile) -> tuple[int, int]:
+    is_image = file.kind == "images"
+    return (_TASK_IMAGE_BYTES, _TASK_IMAGES) if is_image else (_TASK_BYTES, _TASK_FILES)
+
+
+def _pack(
+    items: Iterable[Any], size_of: Callable[[Any], int], most_bytes: int, most_items: int
+) -> Iterator[list[Any]]:
+    pack, n_bytes = [], 0
+    for item in items:
+        pack.append(item)
+        n_bytes += size_of(item)
+        if n_bytes >= most_bytes or len(pack) == most_items:
+            yield pack
+            pack, n_bytes = [], 0
+    if pack:
+        yield pack
+
+
+def _on_cluster(
+    cluster: "Cluster", tasks: list[_Task]
+) -> Iterator[tuple[SourceFile, list[Finding]]]:
+    """Results that come early wait for their turn. Rounds keep a slow file from piling them up."""
+    from dpmk.cluster.window import run_tasks
+
+    n_threads = max(sum(cluster.threads().values()), 1)
+    limits = max(_ROUND_BYTES, n_threads * _TASK_BYTES), n_threads * _ROUND_TASKS_PER_THREAD
+    early, turn = {}, 0
+    for tasks_now in _pack(tasks, lambda task: sum(file.size for file in task[1]), *limits):
+        for (number, files, _), findings in run_tasks(cluster, read_task, None, tasks_now):
+            early[number] = zip(files, findings, strict=True)
+            while turn in early:
+                yield from early.pop(turn)
+                turn += 1
+
+
+def read_task(_shared: None, task: _Task) -> list[list[Finding]]:
+    _, files, options = task
+    return [list(read_file(file, options)) for file in files]
+
+
+class _Meter:
+    """Counts files or, where some are large, megabytes."""
+
+    def __init__(self, files: Sequence[SourceFile], progress: Progress) -> None:
+        self._progress, self._by_size = progress, any(map(_is_streamed, files))
+        self._total = sum(file.size for file in files) // 10**6 if self._by_size else len(files)
+        self._before = self._within = 0
+        self._shown = -1
+        if files:
+            self._show(0)
+
+    def within(self, file: SourceFile, finding: Advance | FoundSet) -> None:
+        if self._by_size:
+            n_bytes = finding.n_bytes if isinstance(finding, Advance) else finding.features.nbytes
+            passes = 2 if file.kind in ("text", "parquet") else 1
+            self._within = min(self._within + n_bytes // passes, file.size)
+            self._show(min((self._before + self._within) // 10**6, self._total - 1))
+
+    def after(self, file: SourceFile) -> None:
+        self._before, self._within = self._before + (file.size if self._by_size else 1), 0
+        self._show(self._before // 10**6 if self._by_size else self._before)
+
+    def _show(self, done: int) -> None:
+        if done != self._shown:
+            self._shown = done
+            self._progress("megabytes" if self._by_size else "files", done, self._total)

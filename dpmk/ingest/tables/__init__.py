@@ -1,0 +1,1 @@
+"""What text and Parquet tables share: columns with roles, and rows to gather into sets."""

@@ -1,0 +1,126 @@
+"""Which column is the id, the label or the group, and which are features."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from dpmk.errors import InputError
+from dpmk.ingest.findings import Note, tidy
+from dpmk.ingest.options import Options, flag
+
+ROLES = ("id_column", "label_column", "group_column")
+
+_WRITTEN_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__")
+_NO_FEATURE = re.compile(
+    r"(.*[ _.-])?(id|idx|index)|(row|bag|set|image|instance|patient|slide)_?(id|no|num)?"
+    r"|#|no\.|label|class|target|group|fold"
+)
+
+
+def column_name(cell: str) -> str:
+    return tidy(cell).removeprefix("# ").casefold()
+
+
+def find_column(given: str, names: Sequence[str], option: str) -> int:
+    """A column by its name or, failing that, by its position."""
+    name = column_name(given)
+    position = int(name) if re.fullmatch(r"-?[0-9]+", name) else None
+    is_position = position is not None and -len(names) <= position < len(names)
+    if names.count(name) > 1 or (name in names and is_position and names.index(name) != position):
+        if option in ROLES or not is_position:
+            raise InputError(f"{flag(option)} {given} could mean two columns. Give another name.")
+    elif name in names:
+        return names.index(name)
+    if position is not None and is_position:
+        return position % len(names)
+    shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "") if any(names) else "unnamed"
+    raise InputError(
+        f"{flag(option)} {given} is none of its {len(names):,} columns ({shown}). "
+        "Positions start at 0."
+    )
+
+
+def _find_columns(given: str, names: Sequence[str], option: str) -> list[int]:
+    """Columns from a list such as `x,y,5-9,12-`."""
+    found: list[int] = []
+    for item in [given] if column_name(given) in names else given.split(","):
+        span = re.fullmatch(r"([0-9]+)-([0-9]*)", item.strip())
+        if span and column_name(item) not in names:
+            ends = span[1], span[2] or "-1"
+            first, last = (find_column(end, [""] * len(names), option) for end in ends)
+            found += range(first, last + 1)
+        else:
+            found.append(find_column(item, names, option))
+    return found
+
+
+def _lookup(option: str, names: Sequence[str], options: Options) -> list[int]:
+    if not (given := getattr(options, option)):
+        return []
+    try:
+        if option in ROLES:
+            return [find_column(given, names, option)]
+        return _find_columns(given, names, option)
+    except InputError:
+        if option in options.reused and option != "feature_columns":
+            return []  # queries need no labels
+        raise
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: Sequence[str]
+    roles: dict[str, int]
+    features: list[int]
+    notes: list[Note]
+
+    def title(self, position: int) -> str:
+        return f"column {self.names[position]!r}" if self.names[position] else f"column {position}"
+
+    def feature_names(self) -> tuple[str, ...] | None:
+        names = tuple(self.names[position] for position in self.features)
+        return names if all(names) and len(set(names)) == len(names) else None
+
+
+def assign_roles(names: Sequence[str], options: Options) -> tuple[dict[str, int], list[int]]:
+    """The columns that flags give a role, and those that may be features."""
+    roles = {role: found[0] for role in ROLES if (found := _lookup(role, names, options))}
+    taken = {*roles.values(), *_lookup("ignore_columns", names, options)}
+    offered = _lookup("feature_columns", names, options) or range(len(names))
+    return roles, [position for position in dict.fromkeys(offered) if position not in taken]
+
+
+def choose_columns(
+    names: Sequence[str], options: Options, text: Collection[int], unused: Collection[int] = ()
+) -> Columns:
+    """`text` are the columns that hold no numbers; `unused` those that are known to be no data."""
+    roles, offered = assign_roles(names, options)
+    columns = Columns(names, roles, [], [])
+    for position in offered:
+        name, title = names[position], columns.title(position)
+        if options.feature_columns:
+            columns.features.append(position)
+        elif position in unused or _WRITTEN_INDEX.fullmatch(name) or _is_corner(position, names):
+            if name or position == 0:
+                columns.notes.append(Note(f"Left out {title}, a row index."))
+        elif position in text and "id_column" in roles:
+            columns.notes.append(Note(f"Left out {title}, which does not hold numbers."))
+        elif position in text or _NO_FEATURE.fullmatch(name):
+            raise InputError(no_feature(title, "holds text," if position in text else "is named"))
+        else:
+            columns.features.append(position)
+    if not columns.features:
+        raise InputError("none of its columns is left to hold features. Is --delimiter needed?")
+    return columns
+
+
+def _is_corner(position: int, names: Sequence[str]) -> bool:
+    """pandas and R leave the name of their row index empty."""
+    return position == 0 and not names[0] and any(names)
+
+
+def no_feature(title: str, evidence: str) -> str:
+    return (
+        f"{title} {evidence} like an id or a label. Name it in --id-column, --label-column or "
+        "--ignore-columns, or list the features with --feature-columns."
+    )
