@@ -1,3 +1,62 @@
-import typer
+"""`dpmk demo`: the real job, on data that comes with scikit-learn."""
 
-commands = typer.Typer()
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from dpmk.cli.options import Json, with_cluster_options
+from dpmk.cli.output import print_fields, print_json, printable, show_progress
+from dpmk.cluster.settings import ClusterSettings
+from dpmk.errors import StoreError
+
+commands = Typer()
+
+
+@commands.command()
+@with_cluster_options
+def demo(
+    cluster: ClusterSettings,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("dpmk-demo"),
+    as_json: Json = False,
+) -> None:
+    """Classify handwritten digits as sets of patches. Needs no download."""
+    import numpy as np
+    from sklearn.model_selection import StratifiedKFold, cross_val_score
+    from sklearn.svm import SVC
+
+    import dpmk
+
+    sets, labels = dpmk.load_digit_sets()
+    path = out / "digits.zarr"
+    if not path.exists():
+        dpmk.write_store(path, sets, labels=labels)
+    store = dpmk.open_store(path)
+    if not np.array_equal(store.sizes[: len(sets)], [len(features) for features in sets]):
+        raise StoreError(f"{path} holds other data than the demo's. Choose another --out.")
+    with show_progress() as progress:
+        gram = dpmk.compute_gram(store, client=cluster, progress=progress)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    svm = SVC(kernel="precomputed", C=10)
+    accuracy = cross_val_score(svm, gram.to_numpy(), gram.labels, cv=folds).mean()
+
+    if as_json:
+        paths = {"store": store.location, "gram": gram.location}
+        print_json({**paths, "n_sets": len(store), "accuracy": accuracy})
+        return
+    print_fields(
+        {
+            "Sets": f"{len(store):,} digits of {store.sizes.min()} to {store.sizes.max()} patches",
+            "Accuracy": f"{accuracy:.1%} (SVM, 5-fold cross-validation)",
+        }
+    )
+    features, matrix = (printable(shlex.quote(str(p))) for p in (path, out / "digits.gram.zarr"))
+    print(
+        "\nTry next:",
+        f"dpmk info {matrix}",
+        f"dpmk retrieve --gram {matrix} --query 42",
+        f"dpmk svm --gram {matrix}",
+        f"dpmk gram --store {features} --top-k 10",
+        sep="\n  ",
+    )

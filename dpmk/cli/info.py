@@ -1,3 +1,52 @@
-import typer
+"""`dpmk info`: what a store holds."""
 
-commands = typer.Typer()
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+from dpmk.cli.options import Json
+from dpmk.cli.output import print_fields, print_json, printable, show_progress
+
+commands = Typer()
+_PROBLEMS_SHOWN = 20
+
+
+@commands.command()
+def info(
+    path: Annotated[str, Argument(metavar="PATH", help="Any of dpmk's stores.")],
+    verify: Annotated[
+        bool, Option("--verify", help="Read everything, and fail if any of it is damaged.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Describe a store or a result, and the progress of its job."""
+    from dpmk.storage import describe
+
+    problems: list[str] = []
+    if verify:
+        with show_progress() as progress:
+            problems = describe.verify(path, progress)
+    facts = describe.describe(path)
+    if as_json:
+        print_json({**facts, **({"problems": problems} if verify else {})})
+    else:
+        facts.pop("finished", None)  # the state says it
+        if verify:
+            facts["verified"] = f"{len(problems)} problem(s)" if problems else "no problems"
+        print_fields({_title(name): _shown(name, value) for name, value in facts.items()})
+        for problem in problems[:_PROBLEMS_SHOWN]:
+            print(printable(problem))
+    if problems:
+        raise Exit(1)
+
+
+def _title(name: str) -> str:
+    return name.removeprefix("n_").replace("_", " ").capitalize()
+
+
+def _shown(name: str, value: Any) -> Any:
+    if name == "progress":
+        return f"{int(value * 100)}%"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) and name != "seed" else value

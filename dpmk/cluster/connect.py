@@ -13,6 +13,7 @@ from distributed import Client, Scheduler, SpecCluster, Worker, default_client
 from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
 
+from dpmk.cluster.preflight import Check, same_code
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import ClusterError
 from dpmk.units import duration
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 ClientLike: TypeAlias = Client | ClusterSettings | None
 POLL_SECONDS = 0.2
+_CURE = "Every machine needs the same dpmk, and the same stores at the same paths."
 
 _LOCAL_CONFIGURATION = {
     # Dask always starts HTTP servers. Without routes they serve nothing to other users.
@@ -43,10 +45,33 @@ class Cluster:
         self.client = client
         self.settings = settings
         self.is_local = is_local
+        self._passed: dict[Check, set[str]] = {} if is_local else {same_code(): set()}
 
     def threads(self) -> dict[str, int]:
-        """Each worker's number of threads, by its address."""
-        return self._ask("ncores")
+        """Each worker's number of threads, by its address. Newcomers must pass the checks."""
+        threads = self._ask("ncores")
+        for check, passed in self._passed.items():
+            if newcomers := sorted(threads.keys() - passed):
+                answers = self.client.run(check, workers=newcomers, on_error="return")
+                for worker, problem in answers.items():
+                    if isinstance(problem, OSError):  # it left, or is leaving
+                        threads.pop(worker, None)
+                    elif problem:
+                        raise ClusterError(f"Worker {worker} {problem}. {_CURE}")
+                    else:
+                        passed.add(worker)
+        return threads
+
+    @contextmanager
+    def requiring(self, *checks: Check) -> Iterator[None]:
+        """Hold present and future workers to these checks. A local worker needs none."""
+        self._passed.update({} if self.is_local else {check: set() for check in checks})
+        try:
+            self.threads()
+            yield
+        finally:
+            for check in checks:
+                self._passed.pop(check, None)
 
     def memory_per_thread(self) -> int:
         """The bytes that a thread of the poorest worker may use."""
@@ -92,6 +117,9 @@ def _active_client() -> Client | None:
 
 def _with_workers(client: Client, settings: ClusterSettings) -> Cluster:
     cluster = Cluster(client, settings, is_local=False)
+    # The scheduler unpickles tasks too.
+    if problem := client.run_on_scheduler(same_code()):
+        raise ClusterError(f"The scheduler {problem}. {_CURE}")
     cluster.wait_for_workers(settings.wait_for_workers)
     return cluster
 

@@ -1,0 +1,252 @@
+"""One run of a Gram job on one output: signatures, a claim on the plan, tiles, and the commit."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from distributed import Future
+
+from dpmk.cluster import planning, preflight
+from dpmk.cluster.connect import Cluster
+from dpmk.cluster.forecast import Forecast, reference_bytes
+from dpmk.cluster.outputs import Output, open_output
+from dpmk.cluster.request import Request
+from dpmk.cluster.tasks import Batch, Signed, Tile, Workspace, hash_batch, sign_batch
+from dpmk.cluster.window import broadcast, run_chains, run_tasks
+from dpmk.errors import DamagedError, InputError, StoreError
+from dpmk.progress import Progress
+from dpmk.pyramid.fitting import fit_grids
+from dpmk.pyramid.grids import Grids
+from dpmk.pyramid.signatures import check_sets, partition
+from dpmk.storage.arrays import METADATA
+from dpmk.storage.chunks import GramChunks
+from dpmk.storage.columns import COLUMNS, write_columns
+from dpmk.storage.journal import Journal, Part, Plan, fingerprint
+from dpmk.storage.result import RunReport
+
+_FEATURES_PER_TASK = 2**16
+_MOST_ROUNDS = 3
+NO_HASHES = np.empty(0, np.uint64)
+
+
+class Job:
+    """Continues the `earlier` plan of its journal, or starts afresh if that is None."""
+
+    def __init__(
+        self,
+        request: Request,
+        journal: Journal,
+        earlier: Plan | None,
+        cluster: Cluster,
+        progress: Progress,
+    ) -> None:
+        self.request, self.journal, self.earlier = request, journal, earlier
+        self.cluster, self.progress = cluster, progress
+        store = request.store
+        self.grids = self._choose_grids()
+        if earlier and store.dimension != self.grids.dimension and not request.against:
+            raise request.conflict("the features' dimension has changed")
+        check_sets(store, self.grids)
+        tile_size = request.tile_size
+        self.chunk = (
+            earlier.chunk if earlier else planning.choose_chunk(store.sizes, self.grids, tile_size)
+        )
+        if request.against and not earlier and not tile_size:
+            self.chunk = min(self.chunk, request.against.plan.chunk)
+        planning.check_chunk_count(max(len(store), request.n_columns), self.chunk)
+        self.partitions = partition(store.sizes, self.grids, self.chunk)
+
+    def _choose_grids(self) -> Grids:
+        if self.earlier:
+            with suppress(DamagedError):
+                return self.journal.grids(self.earlier)
+        grids = fit_grids(self.request.kernel, self.request.store)
+        if self.earlier and grids.digest != self.earlier.grids:
+            raise self.request.conflict("its grids are damaged, and cannot be chosen again")
+        return grids
+
+    def forecast(self) -> Forecast:
+        plan = self.request.plan(0, self.grids, NO_HASHES, self.chunk)
+        done, n_signed = np.zeros(plan.chunk_grid, bool), 0
+        if self.earlier:
+            n_signed = self.earlier.n_rows
+            same_size = self.earlier.n_rows == plan.n_rows
+            done = open_output(self.journal, self.earlier if same_size else plan).done()
+        return Forecast(
+            self.request, self.cluster, self.grids, plan, self.partitions, n_signed, done
+        )
+
+    def fresh_plan(self) -> Plan:
+        """The plan of a first run, found without writing anything."""
+        with self._requiring_inputs():
+            signed = self._each_partition(hash_batch, "checking", NO_HASHES)
+        return self.request.plan(0, self.grids, _hashes_of(signed), self.chunk)
+
+    def run(self, started: float) -> RunReport:
+        is_new = not self.journal.root.names()
+        try:
+            self.journal.start(self.request.kind)
+            with (
+                self._requiring_inputs(),
+                preflight.sharing_output(self.cluster, self.journal.root / "progress"),
+            ):
+                return self._run_stages(started)
+        except InputError:
+            if is_new and not self.journal.latest_plan():
+                self.journal.root.remove()
+            raise
+
+    def _requiring_inputs(self) -> ExitStack:
+        stack, against = ExitStack(), self.request.against
+        if not self.cluster.is_local:  # the check on the store reads from it
+            checks = [preflight.same_store(self.request.store)]
+            if against:
+                checks.append(preflight.can_see(against.location / f"sets/{against.plan.sets}"))
+            stack.enter_context(self.cluster.requiring(*checks))
+        return stack
+
+    def _run_stages(self, started: float) -> RunReport:
+        signing_started = time.perf_counter()
+        signed = self._each_partition(sign_batch, "signatures", self._known_hashes())
+        hashes = _hashes_of(signed)
+        plan = self._plan_for(hashes)
+        parts = [
+            Part(sets, fingerprint(plan.grids, result.hashes))
+            for sets, result in zip(self.partitions, signed, strict=True)
+        ]
+        self.journal.claim(plan, self.grids, hashes, parts)
+        if not plan.top_k and not (self.journal.root / "gram" / METADATA).exists():
+            GramChunks(self.journal, plan).write_metadata()
+
+        tiles_started = time.perf_counter()
+        output = open_output(self.journal, plan)
+        tiling = self._tiling(plan, signed)
+        n_computed = self._compute_tiles(output, tiling, parts)
+        self._commit(plan, output, parts)
+        finished = time.perf_counter()
+        return RunReport(
+            tiles_computed=n_computed,
+            tiles_reused=max(tiling.n_tiles - n_computed, 0),
+            signatures_computed=sum(len(result.hashes) for result in signed if result.is_new),
+            seconds={
+                "signatures": tiles_started - signing_started,
+                "tiles": finished - tiles_started,
+                "total": finished - started,
+            },
+        )
+
+    @cached_property
+    def _workspace(self) -> Future:
+        store, against = self.request.store, self.request.against
+        reference = against.journal if against else None
+        damaged = frozenset(self.journal.notes("damaged"))
+        workspace = Workspace(
+            self.grids, store.location, store.sizes, self.journal, reference, damaged
+        )
+        return broadcast(self.cluster, workspace)
+
+    def _known_hashes(self) -> np.ndarray:
+        with suppress(DamagedError):  # then only the plan's fingerprint can tell of a change
+            return self.journal.hashes(self.earlier) if self.earlier else NO_HASHES
+        return NO_HASHES
+
+    def _each_partition(
+        self, task: Callable[[Workspace, Batch], list[Signed]], stage: str, known: np.ndarray
+    ) -> list[Signed]:
+        found: dict[range, Signed] = {}
+        n_done, store = 0, self.request.store
+        self.progress(stage, 0, len(store))
+        for batch, results in run_tasks(self.cluster, task, self._workspace, self._batches(known)):
+            for sets, result in zip(batch.partitions, results, strict=False):
+                before = known[sets.start : sets.stop]
+                if len(changed := np.flatnonzero(result.hashes[: len(before)] != before)):
+                    name = store.name(sets.start + int(changed[0]))
+                    raise self.request.conflict(f"the features of {name} have changed")
+                found[sets] = result
+                n_done += len(sets)
+            self.progress(stage, n_done, len(store))
+        return [found[sets] for sets in self.partitions]
+
+    def _batches(self, known: np.ndarray) -> Iterator[Batch]:
+        """Small partitions share a task, as a task costs Dask a few milliseconds."""
+        sizes, n_features = self.request.store.sizes, 0
+        group: list[range] = []
+        for sets in self.partitions:
+            group.append(sets)
+            n_features += sizes[sets.start : sets.stop].sum() + _FEATURES_PER_TASK // 16
+            if n_features >= _FEATURES_PER_TASK or sets.stop == len(sizes):
+                yield Batch(group, known[group[0].start : sets.stop])
+                group, n_features = [], 0
+
+    def _plan_for(self, hashes: np.ndarray) -> Plan:
+        plan, earlier = self.request.plan(0, self.grids, hashes, self.chunk), self.earlier
+        if earlier is None:
+            return plan
+        if fingerprint(plan.grids, hashes[: earlier.n_rows]) != earlier.sets:
+            raise self.request.conflict("the features have changed")
+        return replace(plan, number=earlier.number + (plan.n_rows > earlier.n_rows))
+
+    def _tiling(self, plan: Plan, signed: list[Signed]) -> planning.Tiling:
+        if against := self.request.against:
+            column_bytes = reference_bytes(against.journal, against.plan)
+        else:
+            column_bytes = planning.bytes_per_set(self.partitions, [s.n_bytes for s in signed])
+        return planning.choose_tiling(plan, column_bytes, self.request.tile_size, self.cluster)
+
+    def _compute_tiles(self, output: Output, tiling: planning.Tiling, parts: list[Part]) -> int:
+        """Goes round again if chunks were lost or spoiled meanwhile. Gives the tiles computed."""
+        against = self.request.against
+        column_parts = against.journal.parts(against.plan) if against else parts
+
+        def tiles_of(chain: list[tuple[range, range]]) -> Iterator[Tile]:
+            for rows, columns in chain:
+                holding = _overlapping(parts, rows), _overlapping(column_parts, columns)
+                yield Tile(tiling.plan, rows, columns, *holding)
+
+        n_computed = 0
+        for _ in range(_MOST_ROUNDS):
+            damaged = self.journal.notes("damaged")
+            chains = tiling.pending(output.done())
+            n_done = tiling.n_tiles - sum(map(len, chains))
+            if chains:
+                self.progress("tiles", n_done, tiling.n_tiles)
+            for tile, result in run_chains(
+                self.cluster, output.task, self._workspace, map(tiles_of, chains), output.prepare
+            ):
+                output.accept(tile, result)
+                n_done, n_computed = n_done + 1, n_computed + 1
+                self.progress("tiles", n_done, tiling.n_tiles)
+            self.journal.remove_notes("damaged", damaged)
+            if not chains:
+                return n_computed
+        raise StoreError(f"Chunks keep disappearing from {self.journal.root}. Check its storage.")
+
+    def _commit(self, plan: Plan, output: Output, parts: list[Part]) -> None:
+        store, against, root = self.request.store, self.request.against, self.journal.root
+        self.journal.check_current(plan)
+        of_rows = {name: getattr(store, name) for name in COLUMNS}
+        of_columns = {f"column_{name}": getattr(against, name) for name in COLUMNS if against}
+        write_columns(root, of_rows)
+        write_columns(root, of_columns, "column")
+        self.journal.finish(
+            plan,
+            parts,
+            store=str(store.location),
+            against=against and str(against.location),
+            extraction=store.extraction,
+            columns=[name for name, values in (of_rows | of_columns).items() if values is not None],
+            **output.close(),
+        )
+
+
+def _hashes_of(signed: list[Signed]) -> np.ndarray:
+    return np.concatenate([result.hashes for result in signed])
+
+
+def _overlapping(parts: list[Part], sets: range) -> tuple[Part, ...]:
+    first = bisect_right(parts, sets.start, key=lambda part: part.sets.stop)
+    return tuple(parts[first : bisect_left(parts, sets.stop, key=lambda part: part.sets.start)])

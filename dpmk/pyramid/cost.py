@@ -1,0 +1,28 @@
+"""The paper's matching cost."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.pyramid.grids import Grids
+from dpmk.pyramid.matrix import Columns, sign_sets
+from dpmk.pyramid.sets import as_sets
+from dpmk.pyramid.uniform import UniformGrids
+
+
+def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:
+    """Estimates of the L1 cost of the best matching, in the binned space: (sets, others).
+
+    A pair first matched at level i costs `dimension * finest_side * 2**i`, averaged over the
+    pyramids. This is no kernel and no metric, and means something only for sets of equal size.
+    """
+    if not isinstance(grids, UniformGrids):
+        raise InputError("The matching cost needs the `grids_` of a fitted DAPMK or PMK.")
+    costs = grids.shifts.shape[1] * grids.finest_side * 2.0 ** np.arange(grids.n_levels)
+    costing = replace(grids.with_normalize(False), weights=costs)
+    rows = sign_sets(costing, as_sets(sets))
+    if others is None:
+        return Columns(costing, rows).gram()
+    return Columns(costing, sign_sets(costing, as_sets(others))).match(rows)
