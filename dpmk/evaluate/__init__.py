@@ -1,0 +1,1 @@
+"""Answers from a kernel: retrieval, support vector machines, prediction and plots."""
