@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 # Numba's cache watches only the caller's file. These hold what other files call or read.
-_SHARED_SOURCES = ("jit.py", "simd.py", "keys.py", "signatures.py", "panels.py")
+_SHARED_SOURCES = ("jit.py", "simd.py", "keys.py", "signatures.py", "panels.py", "walks.py")
 _REVISION = xxhash.xxh32_hexdigest(
     b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED_SOURCES)
 )

@@ -8,9 +8,9 @@ import operator
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 
 def _register_bytes() -> int:
@@ -22,6 +22,7 @@ def _register_bytes() -> int:
 
 
 REGISTER_BYTES = _register_bytes()
+intrinsic: Any = extending.intrinsic  # its stubs do not drop the typing context argument
 
 
 class Vector(types.Type):
@@ -76,6 +77,31 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def scalar(_: Any, array: Any, index: Any) -> Any:
+    """`array[index]`, without Python's allowance for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        single = builder.load(_address(context, builder, signature, args, Vector(array.dtype, 1)))
+        return builder.extract_element(single, ir.IntType(32)(0))
+
+    return array.dtype(array, index), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching `array[index]` into the cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, Vector(types.uint8, 1))
+        operands = [builder.bitcast(address, cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, operands)
+
+    return types.none(array, index), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args, vector), align=1)
@@ -127,6 +153,7 @@ for _operator in (
     (operator.sub, "sub", "fsub"),
     (operator.mul, "mul", "fmul"),
     (operator.truediv, "", "fdiv"),
+    (operator.lshift, "shl", ""),
     (operator.rshift, "ashr", ""),
     (operator.and_, "and_", ""),
     (operator.or_, "or_", ""),
@@ -165,6 +192,18 @@ def not_below(_: Any, vector: Any, bound: Any) -> Any:
         limit = _as_vector(context, builder, args[1], bound, vector)
         flags = builder.fcmp_unordered(">=", args[0], limit)
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.int64(vector, bound), generate
+
+
+@intrinsic
+def leading_below(_: Any, vector: Any, bound: Any) -> Any:
+    """How many lanes of integers, from the first on, are below the bound."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limit = _as_vector(context, builder, args[1], bound, vector)
+        flags = builder.bitcast(builder.icmp_signed(">=", args[0], limit), ir.IntType(vector.lanes))
+        return builder.zext(builder.cttz(flags, cgutils.false_bit), ir.IntType(64))
 
     return types.int64(vector, bound), generate
 
