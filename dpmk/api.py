@@ -100,7 +100,7 @@ def _request(
         against = open_result(against)
         if kernel is not None and wanted not in (against.grids, against.grids.parameters):
             raise InputError(
-                f"A run against {against.location} uses that run's grids. Drop the kernel's options."
+                f"A run against {against.location} uses that run's grids. Drop the kernel options."
             )
         check_same_extraction(
             store.extraction, against.extraction, store.location, against.location

@@ -1,1 +1,106 @@
-"""A real S3 server on loopback."""
+"""A real S3 server on loopback: SeaweedFS's `weed`, where it is installed."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import fsspec
+import pytest
+
+ACCESS_KEY, SECRET_KEY = "dpmk-test-access-key", "dpmk-test-secret-key"
+_SERVICES = ("master", "volume", "filer", "s3")
+
+
+@dataclass(frozen=True)
+class S3Server:
+    endpoint: str
+    pid: int
+
+    @property
+    def environment(self):
+        """All that a client may know, so that it looks nowhere else."""
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }
+
+
+def _free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [open_socket.getsockname()[1] for open_socket in sockets]
+
+
+def _command(folder, ports):
+    identity = {
+        "name": "tests",
+        "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    return [
+        *("weed", f"-logdir={folder}", "server", "-s3", "-dir=.", "-s3.config=s3.json"),
+        *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"),
+        *("-master.telemetry=false", "-s3.port.iceberg=0", "-master.peers=none"),
+        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"),
+        *(f"-{name}={port}" for name, port in ports.items()),
+    ]
+
+
+def _wait_until_listening(process, port, log):
+    deadline = time.monotonic() + 120
+    while process.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    pytest.importorskip("s3fs")
+    if not shutil.which("weed"):
+        pytest.skip("there is no S3 server: put SeaweedFS's `weed` on PATH")
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    names = [f"{service}.port{kind}" for service in _SERVICES for kind in ("", ".grpc")]
+    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(_command(folder, ports), cwd=folder, stdout=log, stderr=log)
+    try:
+        _wait_until_listening(process, ports["s3.port"], folder / "log")
+        server = S3Server(f"http://127.0.0.1:{ports['s3.port']}", process.pid)
+        settings = {"endpoint_url": server.endpoint, "key": ACCESS_KEY, "secret": SECRET_KEY}
+        fsspec.filesystem("s3", skip_instance_cache=True, **settings).mkdir("tests")
+        yield server
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The URL of an empty folder. This process and its children get the credentials."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {})
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    yield f"s3://tests/{uuid.uuid4().hex}"
+    fsspec.get_filesystem_class("s3").clear_instance_cache()

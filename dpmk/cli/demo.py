@@ -30,9 +30,10 @@ def demo(
 
     sets, labels = dpmk.load_digit_sets()
     path = out / "digits.zarr"
-    if not path.exists():
-        dpmk.write_store(path, sets, labels=labels)
-    store = dpmk.open_store(path)
+    try:
+        store = dpmk.open_store(path)
+    except StoreError:  # not there, or cut off; the writer refuses anything else
+        store = dpmk.write_store(path, sets, labels=labels)
     if not np.array_equal(store.sizes[: len(sets)], [len(features) for features in sets]):
         raise StoreError(f"{path} holds other data than the demo's. Choose another --out.")
     with show_progress() as progress:

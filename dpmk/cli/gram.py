@@ -1,5 +1,8 @@
 """`dpmk gram`: the main job."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -53,12 +56,21 @@ def gram(
     if dry_run:
         _print_estimate(api.estimate_gram(*job, k=top_k, **options), as_json)
         return
-    with show_progress() as progress:
+    with _saying_how_to_resume(), show_progress() as progress:
         if top_k is None:
             result: Any = api.compute_gram(*job, progress=progress, **options)
         else:
             result = api.compute_neighbours(*job, k=top_k, progress=progress, **options)
     _print_result(result, as_json)
+
+
+@contextmanager
+def _saying_how_to_resume() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        raise
 
 
 def _print_result(result: Any, as_json: bool) -> None:
@@ -85,6 +97,7 @@ def _print_estimate(estimate: Any, as_json: bool) -> None:
         print_json(asdict(estimate))
         return
     tiles = f"{estimate.tiles_to_compute:,} of {estimate.tiles:,} to compute"
+    time = duration(estimate.seconds["total"])
     print_fields(
         {
             "Result": estimate.out,
@@ -92,6 +105,6 @@ def _print_estimate(estimate: Any, as_json: bool) -> None:
             "Tiles": f"{tiles}, {estimate.tile_size:,} sets a side",
             "Memory": f"about {byte_size(estimate.memory_per_thread_bytes)} a thread",
             "Disk": f"about {byte_size(estimate.disk_bytes)}",
-            "Time": f"about {duration(estimate.seconds['total'])} on {estimate.n_threads} thread(s)",
+            "Time": f"about {time} on {estimate.n_threads} thread(s)",
         }
     )

@@ -27,6 +27,8 @@ def info(
         with show_progress() as progress:
             problems = describe.verify(path, progress)
     facts = describe.describe(path)
+    if problems and facts.get("finished"):
+        facts.update(state="damaged", finished=False)
     if as_json:
         print_json({**facts, **({"problems": problems} if verify else {})})
     else:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +16,7 @@ from distributed.system import MEMORY_LIMIT
 
 from dpmk.cluster.preflight import Check, same_code
 from dpmk.cluster.settings import ClusterSettings
-from dpmk.errors import ClusterError
+from dpmk.errors import ClusterError, InputError
 from dpmk.units import duration
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 ClientLike: TypeAlias = Client | ClusterSettings | None
 POLL_SECONDS = 0.2
 _CURE = "Every machine needs the same dpmk, and the same stores at the same paths."
+_LOST_CONNECTION = (OSError, CancelledError)
 
 _LOCAL_CONFIGURATION = {
     # Dask always starts HTTP servers. Without routes they serve nothing to other users.
@@ -52,12 +54,13 @@ class Cluster:
         threads = self._ask("ncores")
         for check, passed in self._passed.items():
             if newcomers := sorted(threads.keys() - passed):
-                answers = self.client.run(check, workers=newcomers, on_error="return")
+                with self.reaching_scheduler():
+                    answers = self.client.run(check, workers=newcomers, on_error="return")
                 for worker, problem in answers.items():
                     if isinstance(problem, OSError):  # it left, or is leaving
                         threads.pop(worker, None)
                     elif problem:
-                        raise ClusterError(f"Worker {worker} {problem}. {_CURE}")
+                        raise _unfit(f"Worker {worker}", problem)
                     else:
                         passed.add(worker)
         return threads
@@ -82,16 +85,34 @@ class Cluster:
     def wait_for_workers(self, count: int) -> None:
         _wait(lambda: len(self.threads()) >= count, f"{count} worker(s) to join", self.settings)
 
-    def _ask(self, question: str) -> Any:
+    @contextmanager
+    def reaching_scheduler(self) -> Iterator[None]:
+        """Dask's errors for a scheduler that has gone vary with the moment at which it went."""
         try:
-            return self.client.sync(getattr(self.client.scheduler, question))
-        except (OSError, AttributeError, RuntimeError) as error:
+            yield
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(error, _LOST_CONNECTION):
+                raise
             raise ClusterError("Lost the scheduler. Run the job again to resume it.") from error
+
+    def _ask(self, question: str) -> Any:
+        with self.reaching_scheduler():
+            return self.client.sync(getattr(self.client.scheduler, question))
+
+
+def _unfit(who: str, problem: object) -> ClusterError:
+    if isinstance(problem, Exception):  # the check itself could not be loaded or run
+        problem = f"cannot run this dpmk ({problem})"
+    return ClusterError(f"{who} {problem}. {_CURE}")
 
 
 @contextmanager
 def connect(client: ClientLike = None) -> Iterator[Cluster]:
     """A cluster whose workers have joined. What this starts, it also closes."""
+    if not isinstance(client, ClientLike):  # it must not quietly run here instead
+        raise InputError(
+            f"`client` must be a Dask Client or dpmk.ClusterSettings, not {type(client).__name__}."
+        )
     settings = client if isinstance(client, ClusterSettings) else ClusterSettings()
     given = client if isinstance(client, Client) else None
     if given is None and not (settings.scheduler or settings.scheduler_file or settings.workers):
@@ -117,9 +138,13 @@ def _active_client() -> Client | None:
 
 def _with_workers(client: Client, settings: ClusterSettings) -> Cluster:
     cluster = Cluster(client, settings, is_local=False)
-    # The scheduler unpickles tasks too.
-    if problem := client.run_on_scheduler(same_code()):
-        raise ClusterError(f"The scheduler {problem}. {_CURE}")
+    try:  # the scheduler unpickles tasks too
+        with cluster.reaching_scheduler():
+            problem = client.run_on_scheduler(same_code())
+    except (ImportError, AttributeError) as error:
+        problem = error
+    if problem:
+        raise _unfit("The scheduler", problem)
     cluster.wait_for_workers(settings.wait_for_workers)
     return cluster
 

@@ -2,17 +2,18 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from distributed.system import MEMORY_LIMIT
 
 from dpmk.cluster import planning
 from dpmk.cluster.connect import Cluster
-from dpmk.cluster.request import Request
+from dpmk.cluster.layout import Layout
+from dpmk.cluster.outputs import open_output
 from dpmk.errors import ClusterError, StoreError
-from dpmk.pyramid.grids import Grids
 from dpmk.pyramid.panels import build_panels
 from dpmk.pyramid.signatures import Signatures, capped_sizes, sign, working_bytes_per_feature
 from dpmk.pyramid.tiles import Matcher
@@ -41,72 +42,86 @@ class Estimate:
     seconds: dict[str, float]
 
 
-@dataclass
 class Forecast:
-    """`plan` lacks only the sets' fingerprint. `done` marks the chunks that can be reused."""
+    def __init__(self, layout: Layout) -> None:
+        self.request, self.grids, self.partitions = layout.request, layout.grids, layout.partitions
+        self.plan, self._journal, self._earlier = layout.plan(), layout.journal, layout.earlier
+        self.n_signed = layout.earlier.n_rows if layout.earlier else 0
 
-    request: Request
-    cluster: Cluster
-    grids: Grids
-    plan: Plan
-    partitions: list[range]
-    n_signed: int
-    done: np.ndarray
-
-    def refuse_if_too_large(self) -> None:
-        """The trial is needed only where the worst case does not fit."""
+    def check_disk_and_client(self) -> None:
         needed = self.plan.n_rows * n_neighbours(self.plan) * _CLIENT_BYTES_PER_NEIGHBOUR
         if needed > MEMORY_LIMIT:
             raise ClusterError(
                 f"{self.plan.top_k} neighbours for each set need {byte_size(needed)} on this "
                 "machine. Lower --top-k, or store the whole matrix."
             )
-        segments = self.grids.n_pyramids * (self.grids.n_levels - 1)
-        try:
-            self._check(_MOST_BYTES_PER_ENTRY * segments)
-        except (ClusterError, StoreError):
-            self._check(self._trial_bytes_per_feature)
+        self._require(self._check_disk)
 
-    def estimate(self) -> Estimate:
-        per_feature, n_threads = self._trial_bytes_per_feature, sum(self.cluster.threads().values())
-        tiling = self._tiling(per_feature)
-        tiles = [tile for chain in tiling.pending(self.done) for tile in chain]
+    def check_workers(self, cluster: Cluster) -> None:
+        self._require(partial(self._check_memory, cluster))
+
+    def estimate(self, cluster: Cluster) -> Estimate:
+        per_feature, n_threads = self._trial_bytes_per_feature, sum(cluster.threads().values())
+        tiling = self._tiling(cluster, per_feature)
+        n_tiles = sum(map(len, tiling.pending(self._done)))
         memory = planning.tile_memory(self._column_bytes(per_feature), tiling.side, self.plan.chunk)
-        per_signed, per_pair = self._trial_seconds()
-        signing = (
-            per_signed * self._sizes[self.n_signed :].sum() / min(n_threads, len(self.partitions))
-        )
-        pairs = (
-            np.mean(~self.done) * self.plan.n_rows * self.plan.n_columns / (1 + self.plan.is_square)
-        )
-        matching = per_pair * pairs / max(min(n_threads, len(tiles)), 1)
         return Estimate(
             out=str(self.request.out),
             n_sets=self.plan.n_rows,
             n_threads=n_threads,
             tile_size=tiling.side,
             tiles=tiling.n_tiles,
-            tiles_to_compute=len(tiles),
+            tiles_to_compute=n_tiles,
             memory_per_thread_bytes=max(memory, self._signing_memory(per_feature)),
             disk_bytes=self._disk_bytes(per_feature),
-            seconds={"signatures": signing, "tiles": matching, "total": signing + matching},
+            seconds=self._seconds(max(n_threads, 1), n_tiles),
         )
 
-    def _check(self, per_feature: float) -> None:
-        memory = self.cluster.memory_per_thread()
-        planning.check_memory(self._signing_memory(per_feature), memory, "The largest partition")
-        self._tiling(per_feature)
-        if path := self.request.out.path:
-            free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-            if (needed := self._disk_bytes(per_feature)) > free:
-                raise StoreError(
-                    f"The job needs {byte_size(needed)} at {path}, but {byte_size(free)} is free. "
-                    "Make room, choose another --out, or keep only neighbours with --top-k."
-                )
+    def _seconds(self, n_threads: int, n_tiles: int) -> dict[str, float]:
+        per_feature, per_pair = self._trial_seconds()
+        plan, features = self.plan, self._sizes[self.n_signed :].sum()
+        pairs = np.mean(~self._done) * plan.n_rows * plan.n_columns / (1 + plan.is_square)
+        signing = float(per_feature * features / min(n_threads, len(self.partitions)))
+        matching = float(per_pair * pairs / max(min(n_threads, n_tiles), 1))
+        return {"signatures": signing, "tiles": matching, "total": signing + matching}
 
-    def _tiling(self, per_feature: float) -> planning.Tiling:
+    def _require(self, check: Callable[[float], None]) -> None:
+        """`check` takes a feature's bytes in a signature. Try a few sets if the worst won't fit."""
+        segments = self.grids.n_pyramids * (self.grids.n_levels - 1)
+        try:
+            return check(_MOST_BYTES_PER_ENTRY * segments)
+        except (ClusterError, StoreError):
+            pass
+        check(self._trial_bytes_per_feature)
+
+    def _check_memory(self, cluster: Cluster, per_feature: float) -> None:
+        memory = cluster.memory_per_thread()
+        planning.check_memory(self._signing_memory(per_feature), memory, "The largest partition")
+        self._tiling(cluster, per_feature)
+
+    def _check_disk(self, per_feature: float) -> None:
+        if not (path := self.request.out.path):
+            return
+        with self.request.out.explaining("reach"):
+            free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+        if (needed := self._disk_bytes(per_feature)) > free:
+            other = "" if self.plan.top_k else ", or keep only neighbours with --top-k"
+            raise StoreError(
+                f"The job needs {byte_size(needed)} at {path}, but {byte_size(free)} is free. "
+                f"Make room or choose another --out{other}."
+            )
+
+    def _tiling(self, cluster: Cluster, per_feature: float) -> planning.Tiling:
         column_bytes = self._column_bytes(per_feature)
-        return planning.choose_tiling(self.plan, column_bytes, self.request.tile_size, self.cluster)
+        return planning.choose_tiling(self.plan, column_bytes, self.request.tile_size, cluster)
+
+    @cached_property
+    def _done(self) -> np.ndarray:
+        """The chunks that can be reused."""
+        if self._earlier is None:
+            return np.zeros(self.plan.chunk_grid, bool)
+        has_grown = self._earlier.n_rows < self.plan.n_rows
+        return open_output(self._journal, self.plan if has_grown else self._earlier).done()
 
     def _signing_memory(self, per_feature: float) -> int:
         store = self.request.store
@@ -118,16 +133,19 @@ class Forecast:
         return int(largest + min(store.chunk_features, store.sizes.sum()) * feature_bytes)
 
     def _disk_bytes(self, per_feature: float) -> int:
-        result = np.count_nonzero(~self.done) * 4 * self.plan.chunk**2
         if self.plan.top_k:
             result = 16 * self.plan.n_rows * n_neighbours(self.plan)  # and their checkpoint
+        else:
+            result = int(np.count_nonzero(~self._done)) * 4 * self.plan.chunk**2
         return int(result + self._sizes[self.n_signed :].sum() * per_feature)
 
     def _column_bytes(self, per_feature: float) -> np.ndarray:
-        against = self.request.against
-        return (
-            reference_bytes(against.journal, against.plan) if against else self._sizes * per_feature
-        )
+        return self._reference_bytes if self.request.against else self._sizes * per_feature
+
+    @cached_property
+    def _reference_bytes(self) -> np.ndarray:
+        assert self.request.against
+        return reference_bytes(self.request.against.journal, self.request.against.plan)
 
     @cached_property
     def _sizes(self) -> np.ndarray:

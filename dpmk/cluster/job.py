@@ -12,92 +12,47 @@ from distributed import Future
 
 from dpmk.cluster import planning, preflight
 from dpmk.cluster.connect import Cluster
-from dpmk.cluster.forecast import Forecast, reference_bytes
+from dpmk.cluster.forecast import reference_bytes
+from dpmk.cluster.layout import NO_HASHES, Layout
 from dpmk.cluster.outputs import Output, open_output
-from dpmk.cluster.request import Request
 from dpmk.cluster.tasks import Batch, Signed, Tile, Workspace, hash_batch, sign_batch
 from dpmk.cluster.window import broadcast, run_chains, run_tasks
-from dpmk.errors import DamagedError, InputError, StoreError
+from dpmk.errors import DamagedError, DpmkError, InputError, StoreError
 from dpmk.progress import Progress
-from dpmk.pyramid.fitting import fit_grids
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.signatures import check_sets, partition
 from dpmk.storage.arrays import METADATA
 from dpmk.storage.chunks import GramChunks
 from dpmk.storage.columns import COLUMNS, write_columns
-from dpmk.storage.journal import Journal, Part, Plan, fingerprint
+from dpmk.storage.journal import Part, Plan, fingerprint
 from dpmk.storage.result import RunReport
 
 _FEATURES_PER_TASK = 2**16
 _MOST_ROUNDS = 3
-NO_HASHES = np.empty(0, np.uint64)
 
 
 class Job:
-    """Continues the `earlier` plan of its journal, or starts afresh if that is None."""
-
-    def __init__(
-        self,
-        request: Request,
-        journal: Journal,
-        earlier: Plan | None,
-        cluster: Cluster,
-        progress: Progress,
-    ) -> None:
-        self.request, self.journal, self.earlier = request, journal, earlier
-        self.cluster, self.progress = cluster, progress
-        store = request.store
-        self.grids = self._choose_grids()
-        if earlier and store.dimension != self.grids.dimension and not request.against:
-            raise request.conflict("the features' dimension has changed")
-        check_sets(store, self.grids)
-        tile_size = request.tile_size
-        self.chunk = (
-            earlier.chunk if earlier else planning.choose_chunk(store.sizes, self.grids, tile_size)
-        )
-        if request.against and not earlier and not tile_size:
-            self.chunk = min(self.chunk, request.against.plan.chunk)
-        planning.check_chunk_count(max(len(store), request.n_columns), self.chunk)
-        self.partitions = partition(store.sizes, self.grids, self.chunk)
-
-    def _choose_grids(self) -> Grids:
-        if self.earlier:
-            with suppress(DamagedError):
-                return self.journal.grids(self.earlier)
-        grids = fit_grids(self.request.kernel, self.request.store)
-        if self.earlier and grids.digest != self.earlier.grids:
-            raise self.request.conflict("its grids are damaged, and cannot be chosen again")
-        return grids
-
-    def forecast(self) -> Forecast:
-        plan = self.request.plan(0, self.grids, NO_HASHES, self.chunk)
-        done, n_signed = np.zeros(plan.chunk_grid, bool), 0
-        if self.earlier:
-            n_signed = self.earlier.n_rows
-            same_size = self.earlier.n_rows == plan.n_rows
-            done = open_output(self.journal, self.earlier if same_size else plan).done()
-        return Forecast(
-            self.request, self.cluster, self.grids, plan, self.partitions, n_signed, done
-        )
+    def __init__(self, layout: Layout, cluster: Cluster, progress: Progress) -> None:
+        self.layout, self.cluster, self.progress = layout, cluster, progress
+        self.request, self.journal, self.earlier = layout.request, layout.journal, layout.earlier
+        self.grids, self.partitions = layout.grids, layout.partitions
 
     def fresh_plan(self) -> Plan:
         """The plan of a first run, found without writing anything."""
         with self._requiring_inputs():
             signed = self._each_partition(hash_batch, "checking", NO_HASHES)
-        return self.request.plan(0, self.grids, _hashes_of(signed), self.chunk)
+        return self.layout.plan(_hashes_of(signed))
 
     def run(self, started: float) -> RunReport:
-        is_new = not self.journal.root.names()
+        root = self.journal.root
+        existed, is_new = root.exists(), not (root / METADATA).exists()
         try:
-            self.journal.start(self.request.kind)
-            with (
-                self._requiring_inputs(),
-                preflight.sharing_output(self.cluster, self.journal.root / "progress"),
-            ):
-                return self._run_stages(started)
-        except InputError:
-            if is_new and not self.journal.latest_plan():
-                self.journal.root.remove()
+            with self._requiring_inputs():
+                self.journal.start(self.request.kind)
+                with preflight.sharing_output(self.cluster, root / "progress"):
+                    return self._run_stages(started)
+        except DpmkError as error:
+            with suppress(DpmkError):  # the first error is the one to report
+                if is_new and (isinstance(error, InputError) or not self.journal.signed()):
+                    self.journal.abandon(keep_folder=existed)
             raise
 
     def _requiring_inputs(self) -> ExitStack:
@@ -183,7 +138,7 @@ class Job:
                 group, n_features = [], 0
 
     def _plan_for(self, hashes: np.ndarray) -> Plan:
-        plan, earlier = self.request.plan(0, self.grids, hashes, self.chunk), self.earlier
+        plan, earlier = self.layout.plan(hashes), self.earlier
         if earlier is None:
             return plan
         if fingerprint(plan.grids, hashes[: earlier.n_rows]) != earlier.sets:

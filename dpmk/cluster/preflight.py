@@ -31,17 +31,13 @@ def code_identity() -> str:
 
 
 def same_code() -> Check:
-    expected = code_identity()
+    # Sent by name and not as bytecode, which could crash a process with another Python.
+    return partial(check_code, code_identity())
 
-    def check() -> str | None:  # nested, so that it travels whole to where dpmk may be missing
-        try:
-            from dpmk.cluster.preflight import code_identity
-        except ImportError as error:
-            return f"cannot import dpmk ({error})"
-        found = code_identity()
-        return None if found == expected else f"runs dpmk {found}, not {expected}"
 
-    return check
+def check_code(expected: str) -> str | None:
+    found = code_identity()
+    return None if found == expected else f"runs dpmk {found}, not {expected}"
 
 
 def same_store(store: FeatureStore) -> Check:

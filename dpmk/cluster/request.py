@@ -47,16 +47,16 @@ class Request:
 
     def check_continues(self, earlier: Plan) -> None:
         """Refuse to mix this job with an earlier one that differs in more than appended sets."""
-        given = isinstance(self.kernel, Grids) and self.kernel
+        given = self.kernel if isinstance(self.kernel, Grids) else None
         parameters = given.parameters if given else self.kernel
         now = {**_as_json(parameters), "top_k": self.top_k}
         before = {**earlier.parameters, "top_k": earlier.top_k}
         if (self.against.plan.sets if self.against else None) != earlier.against:
             raise self.conflict("the sets to compare against have changed")
         if changes := [
-            f"{_FLAG_NAMES.get(name, name)} was {before[name]} and is now {now[name]}"
+            f"{_flag(name)} was {_shown(before.get(name))} and is now {_shown(now[name])}"
             for name in now
-            if now[name] != before[name]
+            if now[name] != before.get(name)
         ]:
             raise self.conflict("; ".join(changes))
         if given and given.digest != earlier.grids:
@@ -66,16 +66,24 @@ class Request:
                 f"the store had {earlier.n_rows} sets and now has {len(self.store)}"
             )
 
+    @property
+    def cure(self) -> str:
+        """The way out when the output cannot be continued."""
+        if self.out.path:
+            return "Pass --overwrite to replace it, or choose another --out."
+        return "An object store cannot swap it safely, so choose a new --out."
+
     def conflict(self, change: str) -> StoreError:
-        cure = (
-            "Pass --overwrite to replace it, or choose another --out."
-            if self.out.path
-            else "An object store cannot swap it safely, so choose a new --out."
-        )
-        return StoreError(f"{self.out} holds another job: {change}. {cure}")
+        return StoreError(f"{self.out} holds another job: {change}. {self.cure}")
 
 
-_FLAG_NAMES = {"kind": "kernel", "n_pyramids": "n_projections"}
+def _flag(parameter: str) -> str:
+    name = {"kind": "kernel", "n_pyramids": "projections"}.get(parameter, parameter)
+    return "--" + name.removeprefix("n_").replace("_", "-")
+
+
+def _shown(value: Any) -> Any:
+    return "unset" if value is None else value
 
 
 def _as_json(parameters: Any) -> dict[str, Any]:

@@ -2,13 +2,16 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 from dpmk.cluster.connect import ClientLike, connect
-from dpmk.cluster.forecast import Estimate
+from dpmk.cluster.forecast import Estimate, Forecast
 from dpmk.cluster.job import Job
+from dpmk.cluster.layout import Layout, lay_out
 from dpmk.cluster.request import Request
 from dpmk.errors import DamagedError
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress
 from dpmk.storage.arrays import check_output
 from dpmk.storage.journal import KINDS, MEMBERS, Journal, Plan
 from dpmk.storage.result import RunReport
@@ -17,41 +20,65 @@ from dpmk.storage.staging import staging_for, stagings_of, swap_in
 
 def estimate_job(request: Request, client: ClientLike) -> Estimate:
     earlier, _ = _inspect_output(request)
+    forecast = Forecast(lay_out(request, earlier))
+    forecast.check_disk_and_client()
     with connect(client) as cluster:
-        forecast = Job(request, Journal(request.out), earlier, cluster, silent).forecast()
-        forecast.refuse_if_too_large()
-        return forecast.estimate()
+        forecast.check_workers(cluster)
+        return forecast.estimate(cluster)
 
 
 def run_job(request: Request, client: ClientLike, progress: Progress) -> RunReport:
     started = time.perf_counter()
-    earlier, replaces = _inspect_output(request)
+    earlier, replaced = _inspect_output(request)
+    layout = lay_out(request, earlier)
+    forecast = Forecast(layout)
+    # How much of an earlier replacement can be kept is known only once the sets are hashed.
+    may_resume = replaced and (stagings_of(replaced) or _unfinished_plan(layout.journal))
+    if not may_resume:
+        forecast.check_disk_and_client()  # before any wait for workers
     with connect(client) as cluster:
-        job = Job(request, Journal(request.out), earlier, cluster, progress)
-        if replaces and request.out.path:
-            plan = job.fresh_plan()
-            staged = not _is_under_way(job.journal, plan)
-            journal = Journal(staging_for(request.out.path, plan)) if staged else job.journal
-            job = Job(request, journal, journal.latest_plan(), cluster, progress)
-        job.forecast().refuse_if_too_large()
-        report = job.run(started)
-    if request.out.path and job.journal.root != request.out:
-        swap_in(job.journal.root, request.out.path)
+        forecast.check_workers(cluster)
+        if replaced:
+            layout = _replacement(layout, Job(layout, cluster, progress).fresh_plan(), replaced)
+        if may_resume:
+            Forecast(layout).check_disk_and_client()
+        report = Job(layout, cluster, progress).run(started)
+    if replaced and layout.journal.root != request.out:
+        swap_in(layout.journal.root, replaced)
     return report
 
 
-def _inspect_output(request: Request) -> tuple[Plan | None, bool]:
-    """The plan to continue, and whether there is instead something to replace."""
+def _inspect_output(request: Request) -> tuple[Plan | None, Path | None]:
+    """The plan to continue, or else the path of an output to replace."""
     out = request.out
     if request.overwrite and out.path:
-        return None, check_output(out, KINDS, MEMBERS) or bool(stagings_of(out.path))
-    earlier = Journal(out).latest_plan() if check_output(out, KINDS, None) else None
+        is_taken = check_output(out, KINDS, MEMBERS) or stagings_of(out.path)
+        return None, out.path if is_taken else None
+    if not check_output(out, KINDS, None):
+        return None, None
+    try:
+        earlier = Journal(out).plan_to_continue()
+    except DamagedError as error:
+        raise DamagedError(f"The record of the job at {out} is damaged. {request.cure}") from error
     if earlier:
         request.check_continues(earlier)
-    return earlier, False
+    return earlier, None
 
 
-def _is_under_way(journal: Journal, plan: Plan) -> bool:
+def _replacement(layout: Layout, plan: Plan, out: Path) -> Layout:
+    """Go on where this very plan was begun, or else start beside the output."""
+    if _unfinished_plan(layout.journal) == plan:
+        return replace(layout, earlier=plan)
+    staging = Journal(staging_for(out, plan))
+    try:
+        earlier = staging.plan_to_continue()
+    except DamagedError:
+        staging.root.remove()
+        earlier = None
+    return replace(layout, journal=staging, earlier=earlier)
+
+
+def _unfinished_plan(journal: Journal) -> Plan | None:
     with suppress(DamagedError):
-        return journal.latest_plan() == plan and not journal.finished_plan()
-    return False
+        return None if journal.finished_plan() else journal.latest_plan()
+    return None

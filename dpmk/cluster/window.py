@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import queue
+import threading
 import time
 import uuid
 import warnings
@@ -14,13 +15,32 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
-from distributed import Future, KilledWorker
+from distributed import Future, KilledWorker, get_worker
 
 from dpmk.cluster.connect import POLL_SECONDS, Cluster
+from dpmk.cluster.preflight import check_code, code_identity
 from dpmk.errors import ClusterError, DpmkError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_MEMORY_CURE = "Allow more, or lower --tile-size, and run the job again to resume it."
+
+
+class _Parcel:
+    """Travels between workers as bytes, whatever locks and caches its value has gathered."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._lock = content, threading.Lock()
+        self._opened: list[Any] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self._content,)
+
+    def open(self) -> Any:
+        with self._lock:
+            if not self._opened:
+                self._opened.append(pickle.loads(self._content))
+        return self._opened[0]
 
 
 def broadcast(cluster: Cluster, value: Any) -> Future:
@@ -28,9 +48,9 @@ def broadcast(cluster: Cluster, value: Any) -> Future:
 
     It is a task's result, so Dask can make it again; scattered data dies with its worker.
     """
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), cluster.reaching_scheduler():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return cluster.client.submit(pickle.loads, cloudpickle.dumps(value), pure=False)
+        return cluster.client.submit(_Parcel, cloudpickle.dumps(value), pure=False)
 
 
 def run_tasks(
@@ -71,11 +91,18 @@ def run_chains(
     return _Window(cluster, function, shared, take).results()
 
 
-def _attempt(function: Callable[[Any, Any], Any], item: Any, shared: Any) -> Any:
+def _attempt(
+    function: Callable[[Any, Any], Any], item: Any, code: str | None, shared: _Parcel | None
+) -> Any:
+    """Errors come back as values, since Dask would log a raised one as a crash."""
+    if code and (problem := check_code(code)):  # a newcomer can steal work before it is checked
+        return ClusterError(f"Worker {get_worker().address} {problem}. Stop it or update it.")
     try:
-        return function(shared, item)
+        return function(shared and shared.open(), item)
     except DpmkError as error:
-        return error  # as a value, since Dask would log a raised one as a crash
+        return error
+    except MemoryError:
+        return ClusterError(f"A worker ran out of memory. {_MEMORY_CURE}")
 
 
 class _Window(Generic[Item, Result]):
@@ -91,6 +118,7 @@ class _Window(Generic[Item, Result]):
         self._finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self._threads: dict[str, int] = {}
         self._next_census = 0.0
+        self._code = None if cluster.is_local else code_identity()
 
     def results(self) -> Iterator[tuple[Item, Result]]:
         try:
@@ -100,6 +128,7 @@ class _Window(Generic[Item, Result]):
                 self._stop_at_error([result for _, result in finished])
                 self._fill()
                 yield from finished
+            self._cluster.threads()  # checks a worker that joined in the last moment
         finally:
             with suppress(Exception):  # the scheduler may be gone
                 if self._running:
@@ -126,14 +155,16 @@ class _Window(Generic[Item, Result]):
         self._next_census = time.monotonic() + POLL_SECONDS * (1 + len(threads) / 100)
 
     def _submit(self, item: Item, worker: str) -> None:
-        task = partial(_attempt, self._function, item)  # hidden from Dask's search for keys
-        future = self._cluster.client.submit(
-            task,
-            self._shared,
-            key=f"{self._function.__name__}-{uuid.uuid4().hex}",
-            workers=[worker],
-            allow_other_workers=True,
-        )
+        task = partial(_attempt, self._function, item, self._code)  # hidden from Dask's key search
+        with self._cluster.reaching_scheduler():
+            future = self._cluster.client.submit(
+                task,
+                self._shared,
+                key=f"{self._function.__name__}-{uuid.uuid4().hex}",
+                workers=[worker],
+                allow_other_workers=True,
+                fifo_timeout="0ms",  # else Dask shuffles tasks that come close together
+            )
         self._running[future] = item, worker
         future.add_done_callback(self._finished.put)
 
@@ -147,8 +178,7 @@ class _Window(Generic[Item, Result]):
             results = self._gather(futures) if futures else []
         except KilledWorker as error:
             raise ClusterError(
-                "Several workers died on the same task, most likely out of memory. Give them more, "
-                "or lower --tile-size, and run the job again to resume it."
+                f"Several workers died on the same task, most likely out of memory. {_MEMORY_CURE}"
             ) from error
         except CancelledError as error:
             raise ClusterError("The scheduler dropped the job. Run it again to resume.") from error

@@ -36,7 +36,7 @@ def read_attributes(node: Location) -> dict[str, Any] | None:
         return None
     try:
         return dict(json.loads(content).get("attributes", {}))
-    except (ValueError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError) as error:
         raise DamagedError(f"{node / METADATA} is not valid Zarr metadata.") from error
 
 
@@ -50,9 +50,11 @@ def read_header(root: Location) -> dict[str, Any] | None:
     header = (read_attributes(root) or {}).get("dpmk")
     if not isinstance(header, dict):
         return None
-    if header.get("format") != FORMAT_VERSION:
+    if not isinstance(header.get("kind"), str) or "format" not in header:
+        raise DamagedError(f"The header in {root / METADATA} is damaged.")
+    if header["format"] != FORMAT_VERSION:
         raise StoreError(
-            f"{root} has format {header.get('format')}, but this dpmk reads format "
+            f"{root} has format {header['format']}, but this dpmk reads format "
             f"{FORMAT_VERSION}. Upgrade dpmk."
         )
     return header
@@ -114,11 +116,21 @@ def write_array(
         (array / key).write(files[key].as_numpy_array())
 
 
-def read_array(array: Location) -> np.ndarray:
-    """All of an array that dpmk wrote."""
+def open_array(array: Location) -> zarr.Array:
+    """An array that dpmk wrote, which refuses to read a missing chunk."""
     if not (array / METADATA).exists():
         raise DamagedError(f"{array} is missing.")
-    return read_selection(zarr.open_array(strict_store(array), mode="r", zarr_format=3), ...)
+    try:
+        return zarr.open_array(strict_store(array), mode="r", zarr_format=3)
+    except DpmkError:
+        raise
+    except Exception as error:  # each field of the metadata fails in its own way
+        raise DamagedError(f"Cannot read {array / METADATA}: {error}") from error
+
+
+def read_array(array: Location) -> np.ndarray:
+    """All of an array that dpmk wrote."""
+    return read_selection(open_array(array), ...)
 
 
 def read_selection(array: zarr.Array, selection: Any) -> np.ndarray:
@@ -143,7 +155,7 @@ def write_arrays(
 
 def read_arrays(group: Location) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays and attributes that `write_arrays` wrote."""
-    if (attributes := read_attributes(group)) is None:
+    if "arrays" not in (attributes := read_attributes(group) or {}):
         raise DamagedError(f"{group} is missing.")
     return {name: read_array(group / name) for name in attributes.pop("arrays")}, attributes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpmk.errors import DamagedError
-from dpmk.storage.arrays import read_attributes, read_chunk, write_chunk, write_raw_metadata
+from dpmk.storage.arrays import open_array, read_chunk, write_chunk, write_raw_metadata
 from dpmk.storage.journal import Journal, Plan
 from dpmk.storage.location import Location
 
@@ -27,8 +27,11 @@ class GramChunks:
 
     def check_metadata(self) -> None:
         """dpmk reads chunks without it, but plain Zarr does not."""
-        if read_attributes(self.journal.root / "gram") is None:
-            raise DamagedError(f"{self.journal.root / 'gram'} has lost its metadata.")
+        place, plan = self.journal.root / "gram", self.plan
+        array = open_array(place)
+        layout = array.shape, array.chunks, array.dtype
+        if layout != ((plan.n_rows, plan.n_columns), (plan.chunk, plan.chunk), np.float32):
+            raise DamagedError(f"The metadata of {place} does not fit its chunks.")
 
     def write(self, row: int, column: int, values: np.ndarray) -> None:
         """Write a whole chunk, NaN wherever it overhangs the matrix."""

@@ -11,11 +11,11 @@ import numpy as np
 from dpmk.errors import DamagedError, DpmkError
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.sets import offsets_of, read_finite
-from dpmk.storage.arrays import METADATA, read_array, read_header, require_header
+from dpmk.storage.arrays import METADATA, open_array, read_array, read_header, require_header
 from dpmk.storage.chunks import GramChunks, mark_done
 from dpmk.storage.features import FeatureStore, open_store
 from dpmk.storage.gram import Gram
-from dpmk.storage.journal import KINDS, Journal, Plan
+from dpmk.storage.journal import KINDS, Journal, Part, Plan
 from dpmk.storage.location import Location, PathLike
 from dpmk.storage.neighbours import Neighbours, n_neighbours, read_checkpoint, read_neighbours
 from dpmk.storage.result import Result
@@ -73,8 +73,7 @@ def _count_distinct(column: np.ndarray | None) -> int | None:
 def _describe_job(journal: Journal, header: dict[str, Any]) -> dict[str, Any]:
     plan, finished = journal.latest_plan(), journal.finished_plan()
     if plan is None:
-        n_signed = len(set((journal.root / "signatures").names()) - {METADATA})
-        facts = {"finished": False, "progress": 0.0, "partitions_signed": n_signed}
+        facts = {"finished": False, "progress": 0.0, "partitions_signed": len(journal.signed())}
         return {"kind": header["kind"], "state": "unfinished", **facts}
     share, path = _share_done(journal, plan, finished), journal.root.path
     if plan != finished:
@@ -146,10 +145,10 @@ def _job_checks(journal: Journal, header: dict[str, Any]) -> Iterator[Check]:
         return
     yield partial(journal.grids, plan)
     yield partial(journal.parts, plan)
-    for name in header["columns"]:
+    for name in header.get("columns", []):
         yield partial(read_array, journal.root / name)
     with suppress(DamagedError):  # reported above
-        yield from [partial(journal.finished_signatures, part) for part in journal.parts(plan)]
+        yield from [partial(_check_signatures, journal, part) for part in journal.parts(plan)]
     if plan.top_k:
         yield partial(read_neighbours, journal, header)
         return
@@ -157,6 +156,16 @@ def _job_checks(journal: Journal, header: dict[str, Any]) -> Iterator[Check]:
     yield chunks.check_metadata
     for place in product(*map(range, plan.chunk_grid)):
         yield partial(chunks.read, *place)
+
+
+def _check_signatures(journal: Journal, part: Part) -> None:
+    journal.finished_signatures(part)
+    try:
+        if "bytes" not in open_array(journal.signatures(part.name)).attrs:
+            raise DamagedError(f"{journal.signatures(part.name)} has lost its size.")
+    except DamagedError:
+        journal.report_damage(part.name)
+        raise
 
 
 def _array_checks(node: Location) -> Iterator[Check]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from dpmk.errors import DamagedError, InputError
+from dpmk.errors import DamagedError, InputError, StoreError
 from dpmk.storage.chunks import GramChunks
 from dpmk.storage.location import PathLike
 from dpmk.storage.result import Result
@@ -48,14 +49,28 @@ class Gram(Result):
 
         return dask.array.map_blocks(
             _read_block,
-            self._chunks.read,
+            self._chunks,
             chunks=dask.array.core.normalize_chunks(self.plan.chunk, self.shape),
             meta=np.empty((0, 0), np.float32),
         )
 
 
-def _read_block(read: Any, block_id: tuple[int, int] = (0, 0)) -> np.ndarray:
-    return read(*block_id).copy()
+def _read_block(chunks: GramChunks, block_id: tuple[int, int] = (0, 0)) -> np.ndarray:
+    with _unreplaced(chunks):
+        return chunks.read(*block_id).copy()
+
+
+@contextmanager
+def _unreplaced(chunks: GramChunks) -> Iterator[None]:
+    """Values from a later --overwrite must not pass for those of this object's sets and grids."""
+    _check_plan(chunks)
+    yield
+    _check_plan(chunks)
+
+
+def _check_plan(chunks: GramChunks) -> None:
+    if chunks.journal.plan(chunks.plan.number) != chunks.plan:
+        raise StoreError(f"{chunks.journal.root} was replaced or removed. Open it again.")
 
 
 def _read(chunks: GramChunks, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
@@ -70,7 +85,7 @@ def _read(chunks: GramChunks, rows: Any, columns: Any, dtype: Any) -> np.ndarray
         matrix[to_rows, to_columns] = chunks.read(row, column)[from_rows][:, from_columns]
 
     pairs = product(_by_chunk(rows, plan.chunk), _by_chunk(columns, plan.chunk))
-    with ThreadPoolExecutor() as pool:
+    with _unreplaced(chunks), ThreadPoolExecutor() as pool:
         list(pool.map(copy, pairs))
     return matrix
 

@@ -20,7 +20,7 @@ from dpmk.pyramid.grids import Grids
 from dpmk.storage import arrays
 from dpmk.storage.columns import COLUMNS
 from dpmk.storage.grids import read_grids, write_grids
-from dpmk.storage.location import Location
+from dpmk.storage.location import Location, remove_all
 
 if TYPE_CHECKING:
     from dpmk.pyramid.signatures import Signatures
@@ -69,11 +69,29 @@ class Part(NamedTuple):
 
 
 def hash_sets(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each set's values, as stored."""
-    seed = xxhash.xxh32_intdigest(f"{features.dtype.str}{features.shape[1]}".encode())
+    """A 64-bit hash of each set's values. It ignores their dtype, which an append may widen."""
     sets = np.split(np.ascontiguousarray(features), np.cumsum(sizes)[:-1])
-    hashes = [xxhash.xxh3_64_intdigest(values, seed) if len(values) else 0 for values in sets]
+    with np.errstate(invalid="ignore", over="ignore"):
+        hashes = [_hash_values(_narrowest(values)) if len(values) else 0 for values in sets]
     return np.array(hashes, np.uint64)
+
+
+def _narrowest(values: np.ndarray) -> np.ndarray:
+    for dtype in (np.uint8, np.float32):
+        if values.dtype == dtype:
+            return values
+        # The first value usually settles it, which spares a pass over the rest.
+        first = values.item(0)
+        if (first % 1 == 0 if dtype is np.uint8 else float(np.float32(first)) == first) and (
+            (narrow := values.astype(dtype)) == values
+        ).all():
+            return narrow
+    return values.astype(np.float64, copy=False)  # the precision in which bins are defined
+
+
+def _hash_values(values: np.ndarray) -> int:
+    seed = xxhash.xxh32_intdigest(f"{values.dtype.str}{values.shape[1]}".encode())
+    return xxhash.xxh3_64_intdigest(values.data, seed)
 
 
 def fingerprint(grids_digest: str, hashes: np.ndarray) -> str:
@@ -92,6 +110,15 @@ class Journal:
         for folder in FOLDERS:
             if not (self.root / folder / arrays.METADATA).exists():
                 arrays.write_group(self.root / folder)
+
+    def abandon(self, keep_folder: bool) -> None:
+        """Undo `start`, unless a run has claimed a plan. The header goes last, as it came first."""
+        if self.latest_plan() is None:
+            for name in (*FOLDERS, arrays.METADATA):
+                (self.root / name).remove()
+            if self.root.path and not keep_folder:
+                with suppress(OSError):
+                    self.root.path.rmdir()
 
     def plan(self, number: int) -> Plan | None:
         place = self.root / f"plans/{number}"
@@ -112,8 +139,19 @@ class Journal:
         if number is None:
             return None
         if (plan := self.plan(number)) is None:
-            raise DamagedError(f"{self.root} has lost its plan. Compute it again with --overwrite.")
+            raise self._lost_plan()
         return plan
+
+    def plan_to_continue(self) -> Plan | None:
+        """The latest plan. Tiles that have lost theirs must never pass for another's."""
+        # In this order, because a rival run claims its plan before it writes anything else.
+        has_results = self.finished_plan() or self.notes("done") or (self.root / "gram").exists()
+        if (plan := self.latest_plan()) is None and has_results:
+            raise self._lost_plan()
+        return plan
+
+    def _lost_plan(self) -> DamagedError:
+        return DamagedError(f"{self.root} has lost its plan. Compute it again with --overwrite.")
 
     def claim(self, plan: Plan, grids: Grids, hashes: np.ndarray, parts: list[Part]) -> None:
         """Make this the plan that all runs follow, or fail if another took its number."""
@@ -138,13 +176,11 @@ class Journal:
 
     def finish(self, plan: Plan, parts: list[Part], **fields: Any) -> None:
         """Commit a plan, and then drop what only earlier or unfinished runs needed."""
-        unused = set((self.root / "signatures").names()) - {arrays.METADATA}
-        unused -= {part.name for part in parts}
+        unused = self.signed() - {part.name for part in parts}
         self.check_current(plan)
         arrays.write_header(self.root, plan.kind, finished=plan.number, **fields)
         self.remove_notes("done", self.notes("done"))
-        for name in unused:
-            self.signatures(name).remove()
+        remove_all([self.signatures(name) for name in unused])
 
     def grids(self, plan: Plan) -> Grids:
         return read_grids(self.root / f"grids/{plan.grids}")
@@ -159,6 +195,10 @@ class Journal:
             Part(range(start, stop), fingerprint(plan.grids, hashes[start:stop]))
             for start, stop in pairwise(edges)
         ]
+
+    def signed(self) -> set[str]:
+        """The names of the partitions whose signatures have been written, or begun."""
+        return set((self.root / "signatures").names()) - {arrays.METADATA}
 
     def signatures(self, name: str) -> Location:
         return self.root / f"signatures/{name}"
@@ -182,8 +222,7 @@ class Journal:
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def remove_notes(self, topic: str, subjects: list[str]) -> None:
-        for subject in subjects:
-            self.note(topic, subject).remove()
+        remove_all([self.note(topic, subject) for subject in subjects])
 
     def report_damage(self, subject: str) -> None:
         """Have the next run mend something, if this output can be written to."""

@@ -6,6 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,7 +20,9 @@ from dpmk.errors import DpmkError, InputError, StoreError, import_extra
 PathLike: TypeAlias = "str | os.PathLike[str] | Location"
 
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+://")
-_SECRET_IN_URL = re.compile(r"://[^/]*:[^@]*@|\?")
+_SECRET_IN_URL = re.compile(r"://[^/]*:[^@]*@|https?://[^/]*@|\?")
+_WILDCARD_IN_URL = re.compile(r"\*|://.*/.*\[")  # which fsspec would expand when it deletes
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,20 @@ class Location:
     def of(cls, path: PathLike) -> "Location":
         if isinstance(path, Location):
             return path
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"Expected a path or a URL, not {type(path).__name__}.")
         text = os.fspath(path).removeprefix("file://")
-        if not text:
-            raise InputError("The path is empty.")
+        if not text or "\0" in text:
+            raise InputError(f"{text!r} is not a path.")
         if not _URL.match(text):
-            return cls(str(Path(text).expanduser().resolve()))
+            return cls(os.path.realpath(os.path.expanduser(text)))
         if _SECRET_IN_URL.search(text):
             raise InputError(
                 "A URL with a password or a query would leak into logs. Give credentials in the "
                 "environment or in fsspec's configuration."
             )
+        if _WILDCARD_IN_URL.search(text):
+            raise InputError(f"{text} holds a wildcard. Choose a URL without * or [.")
         if text.startswith("s3://"):
             import_extra("s3fs", "s3")
         return cls(text.rstrip("/"))
@@ -144,6 +151,16 @@ class Location:
 
     def _remote(self) -> Any:
         return fsspec.url_to_fs(self.address, use_listings_cache=False)[0]
+
+
+def remove_all(places: list[Location]) -> None:
+    """An object store answers slowly, but answers many requests at once."""
+    if places and not places[0].path:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            list(pool.map(Location.remove, places))
+    else:
+        for place in places:
+            place.remove()
 
 
 _DRAFT_PREFIX = ".dpmk-draft-"

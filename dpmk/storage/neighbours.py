@@ -55,7 +55,7 @@ def write_neighbours(journal: Journal, positions: np.ndarray, scores: np.ndarray
 
 def read_neighbours(journal: Journal, header: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     positions, scores = (read_array(journal.root / name) for name in ("neighbours", "scores"))
-    if _checksum(positions, scores) != header["checksum"]:
+    if _checksum(positions, scores) != header.get("checksum"):
         raise DamagedError(f"{journal.root} was cut off or changed. Run its job again to mend it.")
     return positions, scores
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -57,14 +57,20 @@ class Result:
         shape = f"{self.plan.n_rows} x {self.plan.n_columns}"
         return f"<{type(self).__name__} {self.location}: {shape} sets>"
 
-    def _columns(
-        self, prefix: str, length: int
-    ) -> tuple[np.ndarray, *tuple[np.ndarray | None, ...]]:
-        found = {name: read_column(self.location, prefix + name, length) for name in COLUMNS}
-        for name, values in found.items():
-            if prefix + name in self.header["columns"] and (values is None or len(values) < length):
-                raise DamagedError(f"{self.location} has lost its {name}. Run its job again.")
-        return found["ids"], found["labels"], found["groups"]  # type: ignore[return-value]
+    def _columns(self, prefix: str, length: int) -> tuple[Any, Any, Any]:
+        ids, labels, groups = (self._column(prefix + name, length) for name in COLUMNS)
+        return ids, labels, groups
+
+    def _column(self, name: str, length: int) -> np.ndarray | None:
+        if not name.endswith("ids") and name not in self.header.get("columns", [name]):
+            return None
+        try:
+            values = read_column(self.location, name, length)
+            if values is None or len(values) < length:
+                raise DamagedError(f"{self.location} has lost its {name}.")
+        except DamagedError as error:
+            raise DamagedError(f"{error} Run its `dpmk gram` again to mend it.") from error
+        return values
 
     def _as_distances(self, scores: np.ndarray) -> np.ndarray:
         if not self.plan.parameters["normalize"]:

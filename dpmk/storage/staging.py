@@ -2,10 +2,13 @@
 
 import glob
 import shutil
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
+from dpmk.errors import StoreError
 from dpmk.storage.arrays import check_output
-from dpmk.storage.journal import KINDS, MEMBERS, Plan
+from dpmk.storage.journal import KINDS, MEMBERS, Journal, Plan
 from dpmk.storage.location import Location
 
 
@@ -20,15 +23,29 @@ def stagings_of(out: Path) -> list[Path]:
 
 def swap_in(staging: Location, out: Path) -> None:
     """Put a finished result in its place, and drop the old one and abandoned attempts."""
-    old = out.with_name(f"{_prefix(out)}old")
     check_output(Location(str(out)), KINDS, MEMBERS)  # hours may have passed since the first look
-    with staging.explaining("move"):
-        shutil.rmtree(old, ignore_errors=True)
+    discarded = list(out.parent.glob(glob.escape(_prefix(out)) + "old-*"))
+    if not Journal(staging).finished_plan():
+        raise StoreError(f"Another run has just replaced {out}. Run the job again to check it.")
+    old = _name_for_old(out)
+    with Location(str(out)).explaining("replace"):
         if out.exists():
             out.rename(old)
-        Path(staging.address).rename(out)
-    for leftover in (old, *stagings_of(out)):
+        try:
+            Path(staging.address).rename(out)
+        except BaseException:  # a rival run took it, or Ctrl-C came
+            with suppress(OSError):
+                old.rename(out)
+            raise
+    for attempt in stagings_of(out):
+        with suppress(OSError):  # renamed first, so that its run cannot swap in half of it
+            discarded.append(attempt.rename(_name_for_old(out)))
+    for leftover in (old, *discarded):
         shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _name_for_old(out: Path) -> Path:
+    return out.with_name(f"{_prefix(out)}old-{uuid.uuid4().hex[:8]}")
 
 
 def _prefix(out: Path) -> str:
