@@ -1,3 +1,11 @@
-import typer
+"""The commands that answer questions from a kernel."""
 
-commands = typer.Typer()
+from typer import Typer
+
+from dpmk.cli.predict import predict
+from dpmk.cli.retrieve import retrieve
+from dpmk.cli.svm import svm
+
+commands = Typer()
+for command in (retrieve, svm, predict):
+    commands.command()(command)

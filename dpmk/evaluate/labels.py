@@ -106,7 +106,9 @@ def _read_table(table: LabelTable, ids: np.ndarray, stored: Labelling) -> Labell
     if matched[0].label is not None:
         labels = np.array([one.label or "" for one in sets], object)
     elif table.group_column is None:
-        log.info(f"{table.path} gives only groups. Name its labels with --label-column.")
+        raise InputError(f"{table.path}: choose its labels with --label-column.")
+    else:
+        log.info(f"Taking only groups from {table.path}. Name its labels with --label-column.")
     # A column that merely is called "group" must not undo the stored protection against leaks.
     if stored.groups is not None and (table.group_column is None or table.join_on == "group"):
         return Labelling(labels, stored.groups)

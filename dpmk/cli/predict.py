@@ -1,0 +1,72 @@
+"""`dpmk predict`: a saved model's answers for new sets."""
+
+import logging
+from typing import Annotated, Any
+
+from typer import Option
+
+from dpmk.cli import reports
+from dpmk.cli.labels import with_label_options
+from dpmk.cli.options import Json, Store, with_cluster_options
+from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cluster.settings import ClusterSettings
+
+log = logging.getLogger(__name__)
+
+
+@with_cluster_options
+@with_label_options
+def predict(
+    model: Annotated[str, Option(metavar="PATH", help="A model from `dpmk svm --model`.")],
+    store: Store,
+    labels: Any,
+    cluster: ClusterSettings,
+    out: Annotated[
+        str | None, Option(metavar="CSV", help="The predictions.", show_default="standard output")
+    ] = None,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Plot them against the true labels.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Score new sets with a saved model. Where they have labels, also measure how well it did."""
+    from dpmk.evaluate import model as models
+    from dpmk.evaluate.figures import check_plot_destination
+    from dpmk.spreadsheet import check_destination
+    from dpmk.storage.features import open_store
+
+    inputs = models.open_model(model), open_store(store)
+    reports.check_distinct(out, plot)
+    check_destination(out, *inputs, labels)
+    check_plot_destination(plot, *inputs, labels)
+    with show_progress() as progress:
+        predictions = models.predict(*inputs, cluster, labels=labels, progress=progress)
+    if out or not as_json:
+        predictions.to_csv(out)
+    if plot:
+        from dpmk.evaluate.plots import plot_predictions
+
+        plot_predictions(predictions, plot)
+    if as_json:
+        _print_json(predictions, out, plot)
+    elif out:
+        print_fields({**_fields(predictions), "Predictions": out, "Plot": plot})
+        reports.print_class_accuracies(predictions.measures)
+    else:  # standard output has the table
+        for name, value in _fields(predictions).items():
+            log.info(f"{name}: {value}")
+
+
+def _fields(predictions: Any) -> dict[str, str]:
+    fields, n_seen = {"Sets": f"{len(predictions):,}"}, int(predictions.seen.sum())
+    if n_seen and predictions.labels is not None:
+        fields["Not measured"] = f"{n_seen:,} that the model was trained on"
+    return fields | reports.measure_fields(predictions.measures)
+
+
+def _print_json(predictions: Any, out: str | None, plot: str | None) -> None:
+    counts = {"n_sets": len(predictions), "n_seen": predictions.seen.sum()}
+    result = {"out": out, "plot": plot, **counts, "classes": predictions.classes}
+    if out is None:
+        result |= {name: getattr(predictions, name) for name in ("ids", "predicted", "scores")}
+    print_json(result | predictions.measures)

@@ -1,0 +1,195 @@
+"""`dpmk svm`: cross-validation, and a model to keep."""
+
+import functools
+from collections import Counter
+from typing import Annotated, Any
+
+from typer import Option
+
+from dpmk.cli import reports
+from dpmk.cli.labels import with_label_options
+from dpmk.cli.options import Json, Overwrite, with_cluster_options, with_kernel_options
+from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cluster.settings import ClusterSettings
+from dpmk.errors import InputError
+from dpmk.pyramid.parameters import KernelParameters
+
+Text = str | None
+_machine = functools.partial(Option, rich_help_panel="Machine")
+_split = functools.partial(Option, rich_help_panel="Validation")
+
+
+@with_cluster_options
+@with_kernel_options
+@with_label_options
+def svm(
+    labels: Any,
+    kernel: KernelParameters | None,
+    cluster: ClusterSettings,
+    gram: Annotated[Text, Option(metavar="PATH", help="A square Gram matrix.")] = None,
+    store: Annotated[
+        Text, Option(metavar="PATH", help="Or a feature store, used through landmarks.")
+    ] = None,
+    model: Annotated[
+        Text, Option(metavar="PATH", help="Save a model, trained on all labelled sets.")
+    ] = None,
+    out: Annotated[
+        Text, Option("--out", "--predictions", metavar="CSV", help="Out-of-fold predictions.")
+    ] = None,
+    plot: Annotated[
+        Text, Option(metavar="FILE", help="The confusion matrix, or a regression's scatter.")
+    ] = None,
+    task: Annotated[
+        Text, _machine(metavar="classification|regression", show_default="by the labels")
+    ] = None,
+    cost: Annotated[
+        float | None,
+        _machine("--C", "-C", "--c", help="Cost of an error.", show_default="chosen in each fold"),
+    ] = None,
+    class_weight: Annotated[
+        Text, _machine(metavar="balanced|CLASS=W,...", help="Weigh the classes' errors.")
+    ] = None,
+    landmarks: Annotated[
+        int | None,
+        _machine(metavar="M", help="Compare with M sets only.", show_default="1000 for a store"),
+    ] = None,
+    metric: reports.Metric = None,
+    folds: Annotated[
+        int | None, _split(help="Stratified folds; 0 only trains the model.", show_default="5")
+    ] = None,
+    leave_one_group_out: Annotated[
+        bool, _split("--leave-one-group-out", help="One fold for each group.")
+    ] = False,
+    train_per_class: Annotated[
+        int | None, _split(metavar="N", help="Train on N sets of each class, test on the rest.")
+    ] = None,
+    repeats: Annotated[int, _split(help="Split afresh this many times.")] = 1,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Cross-validate a support vector machine, and save it as a model."""
+    from dpmk.evaluate.plots import plot_predictions
+    from dpmk.evaluate.svm import cross_validate_svm, train_svm
+
+    source = _open_source(gram, store, cluster)
+    _check_outputs(model, out, plot, overwrite, source, labels, metric)
+    seed = kernel.seed if kernel else 0
+    options: dict[str, Any] = {
+        "task": task,
+        "C": cost,
+        "class_weight": _parse_class_weight(class_weight),
+        "landmarks": landmarks,
+        "kernel": None if gram and kernel == KernelParameters(seed=seed) else kernel,
+        "client": cluster,
+        "metric": metric,
+        "seed": seed,
+    }
+    split: dict[str, Any] = {
+        "leave_one_group_out": leave_one_group_out,
+        "train_per_class": train_per_class,
+        "repeats": repeats,
+    }
+    if folds == 0 and (not model or out or plot or leave_one_group_out or train_per_class):
+        raise InputError("--folds 0 only trains. Give --model, and no option of the validation.")
+    with show_progress() as progress:
+        if folds == 0:
+            validation, trained = None, train_svm(source, labels, progress=progress, **options)
+        else:
+            validation = cross_validate_svm(
+                source,
+                labels,
+                folds=folds,
+                refit=bool(model),
+                progress=progress,
+                **split,
+                **options,
+            )
+            trained = validation.model  # type: ignore[assignment]
+    if model:
+        trained.save(model, overwrite)
+    if validation and out:
+        validation.predictions.to_csv(out)
+    if validation and plot:
+        plot_predictions(validation.predictions, plot)
+    files = {"model": model, "out": out, "plot": plot}
+    (_print_json if as_json else _print_text)(validation, trained, files)
+
+
+def _open_source(gram: Text, store: Text, cluster: ClusterSettings) -> Any:
+    from dpmk.storage.describe import open_result, open_store
+
+    if (gram is None) == (store is None):
+        raise InputError("Give either --gram, or --store to train through landmarks.")
+    if store is not None:
+        return open_store(store)
+    if cluster.scheduler or cluster.scheduler_file:
+        raise InputError("An SVM on a Gram runs on this machine. A scheduler serves --store only.")
+    return open_result(str(gram))
+
+
+def _check_outputs(model: Text, out: Text, plot: Text, overwrite: bool, *inputs: Any) -> None:
+    from dpmk.evaluate.figures import check_plot_destination
+    from dpmk.spreadsheet import check_destination
+
+    reports.check_distinct(model, out, plot)
+    check_destination(out, *inputs, model)
+    check_plot_destination(plot, *inputs, model)
+    if model is not None:
+        from dpmk.storage.model import check_model_output
+
+        check_model_output(model, overwrite)
+
+
+def _parse_class_weight(text: Text) -> Any:
+    if text is None or "=" not in text:
+        return text
+    return dict(pair.rpartition("=")[::2] for pair in text.split(","))
+
+
+def _print_json(validation: Any, model: Any, files: dict[str, Text]) -> None:
+    from dpmk.evaluate.predictions import MOST_CONFUSION_CLASSES
+
+    result: dict[str, Any] = {"accuracy": None}
+    if validation:
+        result |= validation.measures | vars(validation)
+        predictions = result.pop("predictions")
+        result["classes"], result["C"] = predictions.classes, _costs(validation)[0][0]
+        if predictions.classes is not None and len(predictions.classes) <= MOST_CONFUSION_CLASSES:
+            result["confusion"] = predictions.confusion()[1]
+    if model:
+        result |= {"C": model.C, "n_support": len(model.support_ids)}
+    print_json(result | files)
+
+
+def _costs(validation: Any) -> list[tuple[float, int]]:
+    return Counter(fold["C"] for fold in validation.folds).most_common()
+
+
+def _print_text(validation: Any, model: Any, files: dict[str, Text]) -> None:
+    fields = _validation_fields(validation) if validation else {}
+    if model:
+        support = "landmarks" if model.landmarks else "support vectors"
+        fields["Model"] = (
+            f"{files['model']} ({len(model.support_ids):,} {support}, C = {model.C:g})"
+        )
+    print_fields({**fields, "Predictions": files["out"], "Plot": files["plot"]})
+    if validation:
+        reports.print_class_accuracies(validation.measures)
+
+
+def _validation_fields(validation: Any) -> dict[str, Any]:
+    classes, costs = validation.predictions.classes, _costs(validation)
+    sets = f"{validation.n_sets:,}"
+    sets += ", with a quantity to regress" if classes is None else f" in {len(classes):,} classes"
+    measures = reports.measure_fields(validation.measures)
+    if classes is not None and len(validation.folds) > 1:
+        accuracies = [fold["accuracy"] for fold in validation.folds]
+        measures["Accuracy"] += f" (folds: {min(accuracies):.1%} to {max(accuracies):.1%})"
+    return {
+        "Sets": sets + (f" and {validation.n_groups:,} groups" if validation.n_groups else ""),
+        "Left out": reports.left_out({"without a label": validation.n_unlabelled}),
+        "Never tested": reports.left_out({"seen by the metric": validation.n_seen_by_metric}),
+        "Split": validation.split,
+        "C": ", ".join(f"{c:g}" + (f" in {n} fold(s)" if len(costs) > 1 else "") for c, n in costs),
+        **measures,
+    }

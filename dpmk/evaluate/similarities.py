@@ -1,0 +1,39 @@
+"""The similarities that a stage reads: a stored result, as it is or under a learned metric."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.storage.describe import open_result
+from dpmk.storage.location import PathLike
+from dpmk.storage.neighbours import Neighbours
+from dpmk.storage.result import Result
+
+ResultLike: TypeAlias = "PathLike | Result"
+
+
+class Similarities:
+    """`stored` says what the sets are, and `values` gives their scores.
+
+    `seen` marks the rows whose labels the metric saw. They are never scored.
+    """
+
+    def __init__(self, result: ResultLike, metric: Any = None) -> None:
+        self.stored = open_result(result)
+        self.is_top_k = isinstance(self.stored, Neighbours)
+        self.values: Any = self.stored
+        self.seen = np.zeros(len(self.stored), bool)
+        if metric is not None:
+            from dpmk.search.metric import apply_metric
+
+            self.require_matrix("A metric")
+            self.values = apply_metric(self.stored, metric)
+            self.seen = self.values.seen
+
+    def require_matrix(self, user: str) -> None:
+        if self.is_top_k:
+            raise InputError(
+                f"{user} needs a whole matrix, but {self.stored.location} holds only neighbours. "
+                "Run `dpmk gram` without --top-k."
+            )

@@ -1,0 +1,197 @@
+"""From a Gram or a feature store to a learner, and from its machine to a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from joblib import cpu_count
+
+from dpmk.errors import InputError
+from dpmk.evaluate.kernel_svm import KernelLearner, read_part
+from dpmk.evaluate.labels import Labels, labels_for
+from dpmk.evaluate.linear_svm import LinearLearner
+from dpmk.evaluate.machines import ClassWeight, Learner, Machine, checked_positive, weights_of
+from dpmk.evaluate.outcome import outcome_of
+from dpmk.evaluate.similarities import Similarities
+from dpmk.progress import Progress, silent
+from dpmk.pyramid.parameters import whole_number
+from dpmk.storage.arrays import read_header
+from dpmk.storage.features import FeatureStore, open_store
+from dpmk.storage.location import Location
+from dpmk.storage.result import Result
+
+if TYPE_CHECKING:  # these load Numba or Dask, which validation on a Gram does not need
+    from dpmk.cluster.connect import ClientLike
+    from dpmk.evaluate.model import Model
+    from dpmk.pyramid.signatures import Signatures
+
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class _Fitting:
+    learner: Learner
+    model_parts: Callable[[Machine], dict[str, Any]]
+
+
+class Training:
+    """Labelled sets to learn from. `train_svm` describes the options."""
+
+    def __init__(
+        self,
+        source: Any,
+        labels: Labels = None,
+        groups: Any = None,
+        *,
+        task: str | None = None,
+        C: float | None = None,
+        class_weight: ClassWeight = None,
+        landmarks: int | None = None,
+        kernel: Any = None,
+        client: "ClientLike" = None,
+        metric: Any = None,
+        seed: int = 0,
+        progress: Progress = silent,
+    ) -> None:
+        self.C = None if C is None else checked_positive(C, "C")
+        self.seed, self.progress = whole_number(seed, "The seed", 0, 2**63 - 1), progress
+        self._class_weight, self._landmarks, self._metric = class_weight, landmarks, metric
+        self._kernel, self._client = kernel, client
+        self._n_threads = getattr(client, "workers", None) or cpu_count()
+        self._gram = None if _is_store(source) else _open_square(source, metric)
+        self.sets: Any = self._gram.stored if self._gram else open_store(source)
+        if self._gram and kernel is not None:
+            raise InputError(f"{self.sets.location} has its kernel. Drop the kernel's options.")
+        if not self._gram and metric is not None:
+            raise InputError("A metric needs a Gram. Give --gram, with --landmarks if it is large.")
+        seen = self._gram.seen if self._gram else np.zeros(len(self.sets), bool)
+        self.outcome = outcome_of(labels_for(self.sets, labels, groups), seen, task)
+        weights_of(self.outcome, class_weight)  # so that a mistake shows before the long part
+
+    def fit(self, train: np.ndarray) -> tuple[Machine, float]:
+        """A machine for some of the labelled sets, and its C."""
+        cost = self.C or self.learner.choose_c(train, self.seed)
+        return next(self.learner.fit(train, [cost])), cost
+
+    def model(self) -> "Model":
+        """Trained on all the labelled sets."""
+        from dpmk.evaluate.model import Model
+
+        self.check_can_make_model()
+        fitting = self._fitting
+        self.progress("model", 0, 1)
+        machine, cost = self.fit(np.arange(len(self.outcome)))
+        known = {"classes": self.outcome.classes, "extraction": self.sets.extraction}
+        model = Model(cost, machine.basis is None, **known, **fitting.model_parts(machine))
+        self.progress("model", 1, 1)
+        return model
+
+    def check_can_make_model(self) -> None:
+        if self._metric is not None:
+            raise InputError(
+                "A model cannot hold a learned metric. Drop --model, or drop --metric."
+            )
+
+    @property
+    def learner(self) -> Learner:
+        return self._fitting.learner
+
+    @cached_property
+    def _fitting(self) -> _Fitting:
+        if not self._gram:
+            return self._on_store()
+        return self._exact(self._gram) if self._landmarks is None else self._on_columns(self._gram)
+
+    def _exact(self, gram: Similarities) -> _Fitting:
+        def parts(machine: Machine) -> dict[str, Any]:
+            weights = {"coefficients": machine.coefficients, "intercepts": machine.intercepts}
+            return weights | self._stored_support(self.outcome.rows[machine.basis])
+
+        learner = KernelLearner(gram, self.outcome, self._class_weight, self._n_threads)
+        return _Fitting(learner, parts)
+
+    def _on_columns(self, gram: Similarities) -> _Fitting:
+        from dpmk.evaluate.nystrom import whitening
+
+        rows, chosen = self.outcome.rows, self._choose_landmarks()
+        features = read_part(gram, rows, rows[chosen])
+        matrix = whitening(features[chosen])
+        for band in np.array_split(features, len(features) // _ROWS_AT_ONCE + 1):
+            band[...] = band @ matrix
+        return self._linear(features, matrix, lambda: self._stored_support(rows[chosen]))
+
+    def _on_store(self) -> _Fitting:
+        from dpmk.evaluate.nystrom import landmark_map
+        from dpmk.pyramid.fitting import fit_grids, request_of
+
+        store, rows = self.sets, self.outcome.rows
+        chosen = rows[self._choose_landmarks()]
+        grids = fit_grids(request_of(self._kernel), store)
+        mapping = landmark_map(grids, store, chosen, self._n_threads)
+        features, hashes = mapping.on_cluster(store, rows, self._client, self.progress)
+        support = {"grids": grids, "support": mapping.columns.parts, "training_hashes": hashes}
+        support["support_ids"] = store.ids[chosen]
+        return self._linear(features, mapping.matrix, lambda: support)
+
+    def _choose_landmarks(self) -> np.ndarray:
+        from dpmk.evaluate.nystrom import DEFAULT_LANDMARKS, choose_landmarks
+
+        wanted = DEFAULT_LANDMARKS if self._landmarks is None else self._landmarks
+        return choose_landmarks(len(self.outcome), wanted, np.random.default_rng([self.seed, 4]))
+
+    def _linear(
+        self, features: np.ndarray, matrix: np.ndarray, support: Callable[[], dict[str, Any]]
+    ) -> _Fitting:
+        learner = LinearLearner(features, self.outcome, self._class_weight, self._n_threads)
+
+        def parts(machine: Machine) -> dict[str, Any]:
+            intercepts = machine.intercepts - learner.centre @ machine.coefficients
+            return {
+                "coefficients": matrix @ machine.coefficients,
+                "intercepts": intercepts,
+                **support(),
+            }
+
+        return _Fitting(learner, parts)
+
+    def _stored_support(self, rows: np.ndarray) -> dict[str, Any]:
+        gram = self.sets
+        return {
+            "grids": gram.grids,
+            "support": _stored_signatures(gram, rows),
+            "support_ids": gram.ids[rows],
+            "training_hashes": gram.journal.hashes(gram.plan)[self.outcome.rows],
+        }
+
+
+def _is_store(source: Any) -> bool:
+    if isinstance(source, FeatureStore | Result):
+        return isinstance(source, FeatureStore)
+    header = read_header(location := Location.of(source))
+    return header["kind"] == "features" if header else location.exists()
+
+
+def _open_square(source: Any, metric: Any) -> Similarities:
+    gram = Similarities(source, metric)
+    gram.require_matrix("An SVM")
+    if not gram.stored.is_square:
+        raise InputError(
+            f"{gram.stored.location} compares one store with another. Train on the square Gram "
+            "with --model, and score the new sets with `dpmk predict`."
+        )
+    return gram
+
+
+def _stored_signatures(gram: Result, rows: np.ndarray) -> "list[Signatures]":
+    """Of some ascending rows, read one partition at a time."""
+    from dpmk.pyramid.by_set import regroup, split
+
+    found = []
+    for part in gram.journal.parts(gram.plan):
+        first, last = rows.searchsorted([part.sets.start, part.sets.stop])
+        if last > first:
+            signatures = gram.journal.finished_signatures(part)
+            found += split(signatures, rows[first:last] - part.sets.start)
+    return regroup(found)
