@@ -53,12 +53,19 @@ def _kernel_parameters(
         _kernel(
             "--projections",
             "--shifts",
+            "--trees",
             help="Number H of pyramids to average. For pmk, 0 is one unshifted grid.",
             show_default=str(_DEFAULT.n_pyramids),
         ),
     ] = None,
     levels: Annotated[
         int | None, _kernel(help="Levels L of each pyramid.", show_default=str(_DEFAULT.n_levels))
+    ] = None,
+    branching: Annotated[
+        int | None,
+        _kernel(
+            help="Parts that a vocabulary's bin splits into.", show_default=str(_DEFAULT.branching)
+        ),
     ] = None,
     finest_side: Annotated[
         str | None, _kernel(metavar="NUMBER", help="Side of the finest bins.", show_default="auto")
@@ -77,6 +84,10 @@ def _kernel_parameters(
     unit_length: Annotated[
         bool | None, _kernel("--unit-length", help="Scale each feature to length 1.")
     ] = None,
+    binarize: Annotated[
+        bool | None,
+        _kernel("--binarize", help="For a vocabulary, cut each column at its median."),
+    ] = None,
     max_features: Annotated[
         int | None, _kernel(help="Use a seeded sample of this many features of a larger set.")
     ] = None,
@@ -84,16 +95,20 @@ def _kernel_parameters(
 ) -> KernelParameters | None:
     if components is not None and kernel not in (None, "dapmk"):
         raise InputError(f"--components belongs to dapmk, not to --kernel {kernel}.")
+    if branching is not None and kernel != "vocabulary":
+        raise InputError("--branching belongs to --kernel vocabulary.")
     flags: dict[str, Any] = {
         "kind": kernel,
         "n_components": components,
         "n_pyramids": projections,
         "n_levels": levels,
+        "branching": branching,
         "finest_side": finest_side and _number_or_text(finest_side),
         "weights": weights and [_number_or_text(weight) for weight in weights.split(",")],
         "normalize": normalize,
         "standardize": standardize,
         "unit_length": unit_length,
+        "binarize": binarize,
         "max_features": max_features,
         "seed": seed,
     }

@@ -5,13 +5,13 @@ from typing import Any
 
 from dpmk.errors import InputError
 from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.parameters import KernelParameters
+from dpmk.pyramid.parameters import MAX_GRID_VALUES, KernelParameters
 from dpmk.pyramid.preparation import Preparation
 from dpmk.pyramid.sample import draw_sample
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.uniform import UniformGrids
 
-MAX_GRID_VALUES = 2**27
+RUNS_TO_STANDARDIZE = 96  # columns' statistics need more sets than a scale does
 
 
 def grids_class(kind: str) -> type[Grids]:
@@ -44,8 +44,7 @@ def fit_grids(parameters: KernelParameters | Grids, sets: Sets) -> Grids:
             "components."
         )
     kind = grids_class(parameters.kind)
-    # Columns' statistics need more sets than a scale does.
-    n_runs = kind.SAMPLE_RUNS * (4 if parameters.standardize else 1)
+    n_runs = max(kind.SAMPLE_RUNS, RUNS_TO_STANDARDIZE if parameters.standardize else 0)
     sample = draw_sample(sets, parameters.seed, parameters.max_features, n_runs)
     preparation = Preparation.fit(parameters, sample.features)
     prepared = replace(sample, features=preparation.apply(sample.features))

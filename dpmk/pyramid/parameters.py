@@ -12,11 +12,13 @@ KINDS = ("dapmk", "pmk", "vocabulary")
 MAX_LEVELS = 48  # so that a shift stays exact in float64
 MAX_PYRAMIDS = 10_000
 MAX_COMPONENTS = 10_000
+MAX_BRANCHING = 1024
+MAX_GRID_VALUES = 2**27
 
 
 @dataclass(frozen=True)
 class KernelParameters:
-    """Checked parameters. `n_pyramids` is DAPMK's number of projections, or PMK's of shifts."""
+    """Checked parameters. `n_pyramids` counts DAPMK's projections, PMK's shifts or the trees."""
 
     kind: str = "dapmk"
     n_components: int = 30
@@ -29,6 +31,8 @@ class KernelParameters:
     unit_length: bool = False
     max_features: int | None = None
     seed: int = 0
+    branching: int = 5
+    binarize: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -37,17 +41,25 @@ class KernelParameters:
         if self.kind == "pmk":
             self._check_whole("n_pyramids", "The number of shifts", 0, MAX_PYRAMIDS)
         else:
-            self._check_whole("n_pyramids", "The number of projections", 1, MAX_PYRAMIDS)
+            counted = "projections" if self.kind == "dapmk" else "trees"
+            self._check_whole("n_pyramids", f"The number of {counted}", 1, MAX_PYRAMIDS)
+        self._check_whole("branching", "The branching", 2, MAX_BRANCHING)
         self._check_whole("n_levels", "The number of levels", 1, MAX_LEVELS)
         self._check_whole("seed", "The seed", 0, 2**63 - 1)
         if self.max_features is not None:
             self._check_whole("max_features", "The cap on a set's features", 1, 2**63 - 1)
-        for name in ("normalize", "standardize", "unit_length"):
+        for name in ("normalize", "standardize", "unit_length", "binarize"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
             self._set(name, bool(getattr(self, name)))
+        if self.binarize and self.kind != "vocabulary":
+            raise InputError(f"Only the vocabulary kernel can binarize, not {self.kind}.")
         if self.finest_side != "auto":
             self._set("finest_side", _checked_side(self.finest_side))
+            if self.kind == "vocabulary":
+                raise InputError(
+                    "A vocabulary has no finest side. More levels or branching make finer bins."
+                )
         if self.weights is not None:
             self._set("weights", _checked_weights(self.weights, self.n_levels))
 

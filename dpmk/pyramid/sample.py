@@ -11,6 +11,8 @@ FEATURES_PER_RUN = 512
 MOST_SETS_PER_RUN = 64
 MOST_FEATURES_PER_SET = 16_384
 MOST_VALUES_PER_SET = 2**19
+MOST_VALUES = 2**24
+LEAST_FEATURES_KEPT = 32
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,14 @@ def draw_sample(sets: Sets, seed: int, cap: int | None, n_runs: int) -> Sample:
     """Runs of sets, one from each of `n_runs` equal stretches of the collection."""
     rng = np.random.default_rng([seed, 1])
     filled = np.flatnonzero(sets.sizes)
-    most = min(
-        cap or np.inf, MOST_FEATURES_PER_SET, max(MOST_VALUES_PER_SET // sets.dimension, 256)
-    )
+    n_runs = min(n_runs, len(filled))
+    values = min(MOST_VALUES_PER_SET, MOST_VALUES // max(n_runs, 1))
+    affordable = max(values // sets.dimension, LEAST_FEATURES_KEPT)
+    most = min(cap or affordable, affordable, MOST_FEATURES_PER_SET)
     arrays = []
-    for stretch in np.array_split(filled, min(n_runs, len(filled))) if len(filled) else ():
-        typical = np.median(sets.sizes[stretch])
-        length = int(np.clip(FEATURES_PER_RUN // typical, 1, min(MOST_SETS_PER_RUN, len(stretch))))
+    for stretch in np.array_split(filled, n_runs) if n_runs else ():
+        wanted = min(FEATURES_PER_RUN, affordable) // np.median(sets.sizes[stretch])
+        length = int(np.clip(wanted, 1, min(MOST_SETS_PER_RUN, len(stretch))))
         run = stretch[rng.integers(len(stretch) - length + 1) :][:length]
         features = read_finite(sets, run[0], run[-1] + 1)
         for array in np.split(features, np.cumsum(sets.sizes[run])[:-1]):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from dpmk.pyramid.grids import Grids
 from dpmk.pyramid.parameters import KernelParameters
 from dpmk.pyramid.preparation import Preparation
 from dpmk.pyramid.sample import Sample
-from dpmk.pyramid.scale import choose_side, typical_point
+from dpmk.pyramid.scale import choose_side, reined_in, typical_point
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class UniformGrids(Grids):
     """Level i of pyramid h puts x in floor((P[h] @ (x - centre) + shifts[h]) / (side * 2**i))."""
+
+    SAMPLE_RUNS: ClassVar[int] = 12
 
     centre: np.ndarray  # (d,)
     projections: np.ndarray | None  # (H, k, d), or None for PMK
@@ -43,11 +45,13 @@ class UniformGrids(Grids):
         def with_side(side: float) -> Self:
             return replace(unit, shifts=shifts * side, finest_side=side)
 
-        def finest_keys(side: float) -> np.ndarray | None:
+        def finest_keys(side: float) -> np.ndarray:
             first = None if projections is None else projections[:1]
             binner = binning.make_binner(centre, first, shifts[:1] * side, side)
             keys, bad_row = binning.bin_keys(binner, sample.features, n_levels=1)
-            return keys[0, 0] if bad_row == binning.ALL_BINNED else None
+            if bad_row != binning.ALL_BINNED:  # an outlier must not hide how the rest match
+                keys, _ = binning.bin_keys(binner, reined_in(sample, side) + centre, n_levels=1)
+            return keys[0, 0]
 
         if isinstance(parameters.finest_side, float):
             return with_side(parameters.finest_side)

@@ -1,0 +1,158 @@
+"""Vocabulary-guided pyramids: nested bins from hierarchical k-means on a sample."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.pyramid.grids import Grids
+from dpmk.pyramid.jit import read_only
+from dpmk.pyramid.kmeans import grow_tree, most_nodes
+from dpmk.pyramid.parameters import MAX_GRID_VALUES, KernelParameters
+from dpmk.pyramid.preparation import Preparation
+from dpmk.pyramid.sample import Sample
+from dpmk.pyramid.scale import median_distance, reined_in, round_to_8_bits, typical_point
+from dpmk.pyramid.sets import offsets_of
+from dpmk.pyramid.trees import Points, descend, padded
+
+MEMBERS_PER_LEAF = 8
+LEAST_MEMBERS = 2**12
+MOST_MEMBERS = 2**17
+N_DIAMETER_PAIRS = 2048
+WEIGHT_DECAY = 6  # from the finest level to the top, weights fall by e to this power
+LARGEST_LENGTH = 1e150  # past it, squared distances overflow
+_VALUES_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VocabularyGrids(Grids):
+    """Each pyramid is a tree, down which a point goes from each node to its nearest child.
+
+    A feature x is the point (x - centre) / unit or, when binarizing, x > centre. The root is the
+    top level. A node without children is also the bin at all finer levels.
+    """
+
+    SAMPLE_RUNS: ClassVar[int] = 256
+
+    centre: np.ndarray  # (d,)
+    unit: float  # a power of two
+    centres: np.ndarray  # (nodes, d) float32, tree after tree
+    children: np.ndarray  # (nodes, 2): the first child, and how many there are
+    roots: np.ndarray  # (H,)
+    diameters: np.ndarray  # (L,) each level's median bin diameter, as a multiple of `unit`
+
+    @classmethod
+    def fit(cls, parameters: KernelParameters, preparation: Preparation, sample: Sample) -> Self:
+        rng = np.random.default_rng([parameters.seed, 0])
+        n_members = _count_members(parameters, sample)
+        centre, unit, points = _sample_points(parameters, sample, rng)
+        centres, children, diameters = [], [], None
+        for _ in range(parameters.n_pyramids):
+            members = rng.choice(len(points.exact), n_members, replace=False)
+            tree = grow_tree(points, members, parameters.branching, parameters.n_levels - 1)
+            centres.append(tree.centres)
+            children.append(tree.children)
+            if diameters is None:  # the trees are alike, so one speaks for all
+                diameters = _median_diameters(points.exact, members, tree.paths, rng)
+        assert diameters is not None
+        sizes = np.array([len(nodes) for nodes in children])
+        roots, links = offsets_of(sizes)[:-1], np.concatenate(children)
+        links[:, 0] += np.repeat(roots, sizes)
+        weights = np.array(parameters.weights or _weights_for(diameters))
+        forest = np.concatenate(centres), links, roots, diameters
+        return cls(parameters, preparation, len(centre), weights, centre, unit, *forest)
+
+    def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
+        keys = np.empty((self.n_pyramids, self.n_levels - 1, len(features)), np.uint64)
+        step = max(_VALUES_AT_ONCE // max(self.dimension, 16), 64)
+        for start in range(0, len(features), step):
+            points = self._points(features[start : start + step])
+            if not (fits := points.lengths < LARGEST_LENGTH).all():
+                return keys, start + int(np.argmin(fits))
+            rows = np.arange(len(fits))
+            for tree, root in enumerate(self.roots):
+                nodes = np.full(len(rows), root)
+                for level in reversed(range(self.n_levels - 1)):
+                    descend(points, rows, *self._forest, nodes)
+                    keys[tree, level, start : start + step] = nodes
+        return keys, -1
+
+    def _points(self, features: np.ndarray) -> Points:
+        values = features.astype(np.float64, order="C")
+        if self.parameters.binarize:
+            return Points.of(np.greater(values, self.centre, out=values))
+        with np.errstate(over="ignore", invalid="ignore"):
+            values -= self.centre
+            values *= 1 / self.unit
+        return Points.of(values)
+
+    @cached_property
+    def _forest(self) -> tuple[np.ndarray, np.ndarray]:
+        return read_only(padded(self.centres)), read_only(self.children)
+
+
+def _count_members(parameters: KernelParameters, sample: Sample) -> int:
+    """How many of the sample's features each tree is grown on."""
+    (n_features, d), depth = sample.features.shape, parameters.n_levels - 1
+    wanted = max(MEMBERS_PER_LEAF * parameters.branching**depth, LEAST_MEMBERS)
+    n_members = min(wanted, MOST_MEMBERS, n_features)
+    n_nodes = parameters.n_pyramids * most_nodes(n_members, parameters.branching, depth)
+    if n_nodes * (d + 4) > MAX_GRID_VALUES:
+        raise InputError(
+            f"The vocabulary could hold over {MAX_GRID_VALUES:,} values. Use fewer trees or "
+            "levels, or less branching."
+        )
+    return n_members
+
+
+def _sample_points(
+    parameters: KernelParameters, sample: Sample, rng: np.random.Generator
+) -> tuple[np.ndarray, float, Points]:
+    """The centre, the unit, and the sample as points."""
+    if parameters.binarize:
+        centre = _fairest_cuts(sample, rng)
+        return centre, 1.0, Points.of((sample.features > centre).astype(np.float64))
+    unit = math.ldexp(1, math.frexp(round_to_8_bits(median_distance(sample, None, rng)))[1])
+    values = reined_in(sample, unit)
+    values *= 1 / unit
+    return typical_point(sample), unit, Points.of(values)
+
+
+def _fairest_cuts(sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    """Each column's median, or just below it if the values equal to it belong with the larger."""
+    if not len(sample.features):
+        return typical_point(sample)
+    values = sample.draw(LEAST_MEMBERS, rng)
+    median = np.quantile(values, 0.5, axis=0, method="lower")
+    more_below = (values < median).sum(axis=0) > (values > median).sum(axis=0)
+    return np.where(more_below, np.nextafter(median, -np.inf), median)
+
+
+def _median_diameters(
+    points: np.ndarray, members: np.ndarray, paths: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each level, finest first, the median distance between unequal points of one bin.
+
+    A bin's largest distance would grow with the sample, and follow its outliers.
+    """
+    diameters = []
+    for nodes in paths[::-1]:
+        order = np.argsort(nodes, kind="stable")
+        pairs = rng.permutation(np.flatnonzero(np.diff(nodes[order]) == 0))[:N_DIAMETER_PAIRS]
+        gaps = points[members[order[pairs]]] - points[members[order[pairs + 1]]]
+        lengths = np.linalg.norm(gaps[gaps.any(axis=1)], axis=1)
+        diameters.append(round_to_8_bits(np.median(lengths)) if len(lengths) else 0.0)
+    return np.maximum.accumulate(diameters)
+
+
+def _weights_for(diameters: np.ndarray) -> list[float]:
+    """exp(-diameter / sigma), with sigma a share of the diameters' range.
+
+    In many dimensions bins shrink so slowly that 1 / diameter would make all levels alike.
+    """
+    span = diameters[-1] - diameters[0]
+    places = (diameters - diameters[0]) / span if span else np.linspace(0, 1, len(diameters))
+    return [round_to_8_bits(math.exp(-WEIGHT_DECAY * place)) for place in places]
