@@ -1,3 +1,3 @@
-from dpmk.cli.app import main
+from dpmk.cli.app import run
 
-main()
+run()

@@ -1,5 +1,6 @@
 """The `dpmk` command."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -36,6 +37,16 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up at each note, because progress bars replace sys.stderr while they show.
         print(printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def run() -> None:
+    """The program's entry point."""
+    # Python would otherwise spend a fifth of a short job searching imported modules for garbage.
+    gc.set_threshold(500_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main() -> None:

@@ -109,7 +109,7 @@ def hash_batch(workspace: Workspace, batch: Batch) -> list[Signed]:
 
 def sign_batch(workspace: Workspace, batch: Batch) -> list[Signed]:
     """Hash each set, and write the signatures that are missing. Stops at a set that changed."""
-    results = []
+    results: list[Signed] = []
     for sets in batch.partitions:
         features, hashes = workspace.read(sets)
         known = batch.known_hashes[sets.start - batch.partitions[0].start :][: len(sets)]

@@ -8,29 +8,37 @@ from typing import Any
 import numba
 import numpy as np
 import xxhash
+from numba.core.caching import FunctionCache
 
 # Numba's cache watches only the caller's file. These hold what other files call or read.
 _SHARED_SOURCES = ("jit.py", "simd.py", "keys.py", "signatures.py", "panels.py", "walks.py")
 _REVISION = xxhash.xxh32_hexdigest(
     b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED_SOURCES)
 )
+# Without Numba's runtime, routines cannot allocate, but slicing an array costs nothing.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+class _QuickCache(FunctionCache):
+    """Numba's own starts the whole compiler to load finished code, which takes 0.3 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            return self._load_overload(signature, context)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile a routine that Python calls. Give it its arrays: it should not allocate any."""
+    """Compile a routine that Python calls. Give it its arrays: it cannot allocate any."""
     function.__qualname__ += f"_{_REVISION}"
-    routine = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(
-        function
-    )
+    routine: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable
-        routine.enable_caching()
+        routine._cache = _QuickCache(function)
     return routine
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper into the routines that call it, with no reference counting."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", forceinline=True, **options)(function)
+    """Compile a helper into the routines that call it."""
+    return numba.njit(forceinline=True, **{**_OPTIONS, "no_cpython_wrapper": True})(function)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

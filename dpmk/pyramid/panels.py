@@ -127,7 +127,7 @@ def _choose_layers(places: np.ndarray, n_strips: int) -> tuple[int, int, int]:
     enough = _HOLDERS_PER_BIT_LAYER * n_strips
     for index in range(len(places)):
         holders, total, largest = places[index, 0], places[index, 1], places[index, 2]
-        first, depth, most_postings = 0, 0, np.int64(holders)
+        first, depth, most_postings = 0, 0, holders
         if holders >= enough and total >= _BYTE_LAYER_COST * holders:
             first, depth, most_postings = n_byte_layers, -largest // BYTE_LAYER, 0
             n_byte_layers -= depth

@@ -38,7 +38,7 @@ class Preparation:
             return features
         values = np.array(features, dtype=np.float64, order="C")
         with np.errstate(over="ignore", invalid="ignore"):  # binning refuses what overflowed
-            if self.mean is not None:
+            if self.mean is not None and self.deviation is not None:
                 values -= self.mean
                 values /= self.deviation
             if self.unit_length:

@@ -14,7 +14,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 
 def _register_bytes() -> int:
-    features = config.CPU_FEATURES
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
     if features is None:
         features = binding.get_host_cpu_features().flatten()
     enabled = features.split(",")

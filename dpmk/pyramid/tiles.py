@@ -52,19 +52,23 @@ class Matcher:
             self._matches = aligned_zeros((n_rows * most,), np.int32)
         matches = self._matches[: n_rows * width].reshape(n_rows, width)
         walks = Walks.allocate(rows.sizes * grids.n_pyramids)
-        earlier, unit = np.empty((0, 0)), 0.0
-        for number, (unit_now, shifts) in enumerate(_passes(grids, rows.sizes.max())):
-            if number:
-                earlier = (
-                    matches * unit if number == 1 else np.add(earlier, matches * unit, earlier)
-                )
-            matches[...], unit = 0, unit_now
-            for level, shift in shifts.items():
-                self._add_level(rows, level, shift, walks, matches)
+        *others, (unit, shifts) = _passes(grids, rows.sizes.max())
+        earlier = np.zeros(matches.shape if others else (0, 0))
+        for other_unit, other_shifts in others:
+            self._count(rows, other_shifts, walks, matches)
+            earlier += matches * other_unit
+        self._count(rows, shifts, walks, matches)
         divisor = 0.0 if grids.parameters.normalize else float(grids.n_pyramids)
         sides = _features_and_selves(grids, rows.sizes), self._columns
-        values = np.empty(n_columns, out.dtype)
-        _finish(matches, unit, earlier, sides, grids.level_values[-1], divisor, values, out)
+        values, top = np.empty(n_columns, out.dtype), grids.level_values[-1]
+        _finish(matches, unit, earlier, sides, top, divisor, values, out)
+
+    def _count(
+        self, rows: Signatures, shifts: dict[int, int], walks: Walks, matches: np.ndarray
+    ) -> None:
+        matches[...] = 0
+        for level, shift in shifts.items():
+            self._add_level(rows, level, shift, walks, matches)
 
     def _add_level(
         self, rows: Signatures, level: int, shift: int, walks: Walks, matches: np.ndarray

@@ -1,7 +1,10 @@
 """A partition's signatures as a Zarr array of bytes, in a single chunk."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from dpmk.errors import DamagedError
 from dpmk.pyramid.signatures import Signatures
 from dpmk.storage.arrays import read_attributes, read_chunk, write_chunk, write_raw_metadata
 from dpmk.storage.location import Location
@@ -17,8 +20,10 @@ def write_signatures(array: Location, signatures: Signatures) -> None:
 
 def stored_bytes(array: Location) -> int | None:
     """The size of the signatures here, or None if they were not written whole."""
-    attributes = read_attributes(array)
-    return attributes["bytes"] if attributes and (array / "c/0").exists() else None
+    with suppress(DamagedError):
+        n_bytes = (read_attributes(array) or {}).get("bytes")
+        return n_bytes if (array / "c/0").exists() else None
+    return None
 
 
 def read_signatures(array: Location) -> Signatures:

@@ -1,0 +1,163 @@
+"""Large jobs on real worker processes with little memory: time, growth, top-k and overhead."""
+
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import dpmk
+from benchmarks import measure, shapes
+from benchmarks.bench import Bench
+from benchmarks.measure import Run, gigabytes
+from dpmk.pyramid.fitting import fit_grids
+from dpmk.pyramid.matrix import BLOCK_SETS
+from dpmk.pyramid.panels import build_panels
+from dpmk.pyramid.parameters import KernelParameters
+from dpmk.pyramid.sets import read_finite
+from dpmk.pyramid.signatures import MAX_PARTITION_SETS, partition, sign
+from dpmk.pyramid.tiles import Matcher
+
+
+class _Cluster:
+    """A scheduler and single-threaded workers of 2 GB each, on loopback."""
+
+    def __init__(self, bench: Bench, n_workers: int, stack: ExitStack) -> None:
+        self._bench, self._n_workers = bench, n_workers
+        self._file = bench.work / "scheduler.json"
+        self._file.unlink(missing_ok=True)
+        shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+        shared += "--scheduler-file", str(self._file)
+        stack.enter_context(_dask("scheduler", *shared, "--port", "0"))
+        limits = "--nthreads", "1", "--memory-limit", "2GB"
+        self._nannies = [
+            stack.enter_context(_dask("worker", *shared, *limits)) for _ in range(n_workers)
+        ]
+        self.gram(bench.mixed(bench.count(1500)), bench.fresh("out.zarr"))  # loads the code
+
+    def gram(self, store: Path, out: Path, *flags: object) -> Run:
+        where = "--scheduler-file", self._file, "--wait-for-workers", self._n_workers
+        return measure.command("gram", "--store", store, "--out", out, *where, *flags, cores=2)
+
+    def worker_peak(self) -> str:
+        """The most that any worker has held since it started."""
+        workers = [c for nanny in self._nannies for c in psutil.Process(nanny.pid).children()]
+        lines = [
+            line for w in workers for line in Path(f"/proc/{w.pid}/status").read_text().split("\n")
+        ]
+        return f"{max(int(line.split()[1]) for line in lines if 'VmHWM' in line) * 1024 / 1e9:.2f}"
+
+
+@contextmanager
+def _dask(*arguments: str) -> Iterator[subprocess.Popen]:
+    program = [sys.executable, "-m", "dask", *arguments]
+    with subprocess.Popen(program, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def _row(title: str, run: Run, workers: str = "") -> list:
+    stages = run.seconds("signatures"), run.seconds("tiles"), run.seconds(), run.wall
+    tiles = run.report["tiles_computed"], run.report["tiles_computed"] + run.report["tiles_reused"]
+    return [title, *stages, "{} of {}".format(*tiles), gigabytes(run), workers]
+
+
+_HEADER = (
+    "Job",
+    "Signatures, s",
+    "Tiles, s",
+    "Job, s",
+    "Process, s",
+    "Tiles",
+    "Client GB",
+    "Worker GB",
+)
+
+
+def cluster(bench: Bench) -> None:
+    """30,000 sets on one and on two workers; then 1% more of them."""
+    n_sets, n_more = bench.count(30_000), bench.count(300)
+    store = Path(shutil.copytree(bench.mixed(n_sets), bench.fresh("growing.zarr")))
+    out = bench.work / "large.zarr"
+
+    def rows() -> Iterator[list]:
+        for n_workers in (1, 2):
+            with ExitStack() as stack:
+                workers = _Cluster(bench, n_workers, stack)
+                run = workers.gram(store, bench.fresh(out.name))
+                yield _row(f"{n_sets:,} sets, {n_workers} worker(s)", run, workers.worker_peak())
+                if n_workers == 2:
+                    more = shapes.mixed(dpmk.open_store(bench.real("eth3280")), n_more)[0]
+                    dpmk.write_store(store, (np.roll(s, 1, axis=1) for s in more), append=True)
+                    yield _row(f"{n_more:,} more", workers.gram(store, out), workers.worker_peak())
+                    fresh = workers.gram(store, bench.fresh("out.zarr"), "--grids", out)
+                    yield _row("All of them afresh", fresh, workers.worker_peak())
+
+    measure.print_table(_HEADER, rows())
+    grown, fresh = (dpmk.open_gram(path).row_blocks() for path in (out, bench.work / "out.zarr"))
+    is_equal = all(np.array_equal(a, b) for (_, a), (_, b) in zip(grown, fresh, strict=True))
+    print(f"\nThe grown matrix equals the fresh one: {is_equal}")
+    for name in ("growing.zarr", "large.zarr", "out.zarr"):
+        bench.fresh(name)
+
+
+def top_k(bench: Bench) -> None:
+    """The ten best neighbours of 100,000 sets, on two workers."""
+    n_sets = bench.count(100_000)
+    with ExitStack() as stack:
+        workers = _Cluster(bench, 2, stack)
+        run = workers.gram(bench.mixed(n_sets), bench.fresh("out.zarr"), "--top-k", 10)
+        measure.print_table(_HEADER, [_row(f"{n_sets:,} sets, top 10", run, workers.worker_peak())])
+
+
+def overhead(bench: Bench) -> None:
+    """What Dask and Zarr add to the numerical routines at 30,000 sets, and a second core's gain."""
+    store = bench.mixed(bench.count(30_000))
+
+    def job(cores: int) -> Run:
+        return measure.command(
+            "gram", "--store", store, "--out", bench.fresh("out.zarr"), cores=cores
+        )
+
+    def bare() -> Run:
+        return measure.python("-m", "benchmarks.scale", store)
+
+    one, two, numerics = measure.median_runs(bench.repeats, lambda: job(1), lambda: job(2), bare)
+    measure.print_table(_HEADER, [_row("Local, one core", one), _row("Local, two cores", two)])
+    print(
+        f"\nThe numerical routines alone take {numerics.seconds():.3g} s; the job adds "
+        f"{one.seconds() / numerics.seconds() - 1:.0%}. "
+        f"Two cores are {one.seconds() / two.seconds():.2f} times as fast as one."
+    )
+    bench.fresh("out.zarr")
+
+
+def _time_numerics(path: str) -> float:
+    """The job's own calls, with the clock stopped for reading, and with nothing written."""
+    store, seconds, parts = dpmk.open_store(path), 0.0, []
+    grids = fit_grids(KernelParameters(), store)
+    partitions = partition(store.sizes, grids)
+    for sets in partitions:
+        features = read_finite(store, sets.start, sets.stop)
+        started = time.perf_counter()
+        parts.append((sets, sign(grids, store, sets, features)))
+        seconds += time.perf_counter() - started
+    started, band = time.perf_counter(), np.empty((MAX_PARTITION_SETS, BLOCK_SETS), np.float32)
+    for left in range(0, len(store), BLOCK_SETS):
+        block = [part for sets, part in parts if left <= sets.start < left + BLOCK_SETS]
+        matcher = Matcher(grids, build_panels(block))
+        for sets, part in parts:
+            if sets.start >= left:
+                matcher.match(part, band[: len(sets), : sets.stop - left])
+    return seconds + time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    print(f'{{"total": {_time_numerics(sys.argv[1])}}}')
