@@ -1,3 +1,6 @@
 import typer
 
+from dpmk.cli.learn import learn
+
 commands = typer.Typer()
+commands.command()(learn)

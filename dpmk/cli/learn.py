@@ -1,0 +1,86 @@
+"""`dpmk learn`: a metric from labels or pairs."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from dpmk.cli.labels import with_label_options
+from dpmk.cli.options import Json, Overwrite
+from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.errors import InputError
+
+
+@with_label_options
+def learn(
+    gram: Annotated[str, Option(metavar="PATH", help="A square matrix from `dpmk gram`.")],
+    out: Annotated[str, Option(metavar="PATH", help="Where to save the metric.")],
+    labels: Any,
+    pairs: Annotated[
+        str | None, Option(metavar="TABLE", help="Learn from rows of id, id, 1 (similar) or 0.")
+    ] = None,
+    holdout: Annotated[
+        float, Option(metavar="SHARE", help="Leave this share of each class for testing.")
+    ] = 0.0,
+    max_basis: Annotated[int, Option(help="Learn from at most this many sets.")] = 2048,
+    bounds: Annotated[
+        tuple[float, float] | None,
+        Option(
+            metavar="SIMILAR DISSIMILAR",
+            help="Squared distances to reach, as multiples of the median.",
+            show_default="by validation",
+        ),
+    ] = None,
+    slack: Annotated[
+        float | None, Option(help="The cost of missing a bound.", show_default="by validation")
+    ] = None,
+    constraints: Annotated[
+        int | None, Option(help="Use at most this many pairs.", show_default="40 a set")
+    ] = None,
+    validate: Annotated[bool, Option(help="Keep a metric only if it beats none.")] = True,
+    seed: Annotated[int, Option(help="Seed of all sampling.")] = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Learn a metric from labels or pairs, for the --metric of index, retrieve and svm."""
+    from dpmk.search.learning import learn_metric
+
+    if labels and pairs:
+        raise InputError("Give --labels or --pairs, not both.")
+    with show_progress() as progress:
+        metric = learn_metric(
+            gram,
+            out,
+            labels,
+            pairs=pairs,
+            holdout=holdout,
+            max_basis=max_basis,
+            bounds=bounds,
+            slack=slack,
+            n_constraints=constraints,
+            validate=validate,
+            seed=seed,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    facts = {name: value for name, value in metric.facts.items() if name != "extraction"}
+    if as_json:
+        print_json({"out": metric.location, **facts})
+        return
+    setting = "none; it equals the plain kernel"
+    if facts["learned"]:
+        setting = "bounds {:g} and {:g}, slack {:g}".format(*facts["bounds"], facts["slack"])
+    print_fields(
+        {
+            "Metric": metric.location,
+            "Sets": f"{facts['n_basis']:,} in the basis; {facts['n_seen']:,} will not be scored",
+            "Learned": setting,
+            "Validation": _change(facts, "validation"),
+            "Held out": _change(facts, "held_out"),
+        }
+    )
+
+
+def _change(facts: dict[str, Any], name: str) -> str | None:
+    if (before := facts.get(f"{name}_before")) is None:
+        return None
+    return f"{facts['measure']} {before:.1%} without it, {facts[f'{name}_after']:.1%} with it"

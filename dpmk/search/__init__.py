@@ -1,0 +1,1 @@
+"""Searching without a scan: the index, pyramid match hashing and learned metrics."""
