@@ -31,7 +31,7 @@ Text = str | None
 @with_cluster_options
 def ingest(
     context: typer.Context,
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files and folders.")],
+    sources: Annotated[list[str], Argument(metavar="SOURCE", help="Files and folders.")],
     store: Store,
     cluster: ClusterSettings,
     append: Annotated[bool, Option("--append", help="Add only what is new; resumes too.")] = False,
@@ -74,9 +74,10 @@ def ingest(
     decimal: Annotated[Text, _tables(metavar="CHAR", help="The decimal mark.")] = None,
     skip_lines: Annotated[int | None, _tables(help="Lines above the table.")] = None,
     encoding: Annotated[Text, _tables(metavar="NAME", show_default="utf-8")] = None,
-    labels: Annotated[Text, _labels(metavar="TABLE", help="Take them from this table.")] = None,
+    labels: Annotated[Text, _labels(metavar="TABLE|ARRAY", help="Take them from here.")] = None,
     join_column: Annotated[
-        Text, _labels(metavar="COLUMN", help="Its column to join on.", show_default="0")
+        Text,
+        _labels(metavar="COLUMN", help="Its column to join on.", show_default="id, or the first"),
     ] = None,
     join_on: Annotated[
         Text, _labels(metavar="id|group", help="What that column holds.", show_default="id")
@@ -87,13 +88,13 @@ def ingest(
 ) -> None:
     """Make a feature store from images, arrays, tables, or hloc, COLMAP or LIBPMK files."""
     from dpmk.ingest.api import ingest_files
-    from dpmk.ingest.summary import scale_notes, summarise
+    from dpmk.ingest.summary import advice, summarise
 
     own = {"as_json", *vars(cluster)}
     given = {name: value for name, value in context.params.items() if name not in own}
     with show_progress() as progress:
         result = ingest_files(**given, client=cluster, progress=progress)
-    notes = [*result.notes, *scale_notes(result.store)]
+    notes = [*result.notes, *advice(result.store)]
     summary = summarise(result.store) | {
         "n_added": result.n_added,
         "n_already_stored": result.n_already_stored,

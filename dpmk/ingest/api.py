@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dpmk.errors import InputError
@@ -55,15 +55,17 @@ def ingest_files(
     """
     root, given = Location.of(store), Options.of(options)
     model = _extraction_of(like) if like is not None else None
-    header = (read_header(root) if append else None) or {}
-    has_sets = not header.get("writing") or header["writing"]["whole_sets"]
+    header = (read_header(root) if append else None) or {"writing": {}}
+    writing = header.get("writing")
+    has_sets = writing is None or writing.get("saved_sets") or writing.get("whole_sets")
     own = header.get("extraction") if has_sets else None
     files, others = find_files(sources, given, model or own)
     chosen, record = _settle(files, given, model or own, naming=own is not None)
     check_same_extraction(record, model, "the sources", like)
-    _check_not_one_table(files, chosen, is_first=like is None and not (header and has_sets))
     admission = Admission(chosen, skip_bad)
-    job = {"sources": record["sources"], **asdict(chosen), "reused": None}
+    job = chosen.job(record)
+    if len(files) == 1 and like is None and not has_sets:
+        chosen = replace(chosen, is_only_file=True)
     with open_writer(root, append=append, overwrite=overwrite, job=job) as writer:
         filling = Filling(writer, record, admission, model)
         unread = filling.unread(files)
@@ -114,6 +116,8 @@ def _settle(
 ) -> tuple[Options, dict[str, Any]]:
     """The options to read with, and their record."""
     kinds = {file.kind for file in files}
+    if given.for_sources().labels and not kinds & _ARRAYS:
+        raise InputError(f"--labels {given.labels} is no CSV, TSV or Parquet file.")
     for names, fitting, what in _FITTING_KINDS:
         for name in names:
             if getattr(given.for_sources(), name) is not None and not kinds & fitting:
@@ -131,16 +135,6 @@ _FITTING_KINDS = (
     (("id_column", "label_column", "group_column"), _TABLES, "tables"),
     (("feature_columns", "ignore_columns"), _TABLES, "tables"),
 )
-
-
-def _check_not_one_table(files: Sequence[SourceFile], options: Options, is_first: bool) -> None:
-    """A store of one set is of no use, so a lone table surely has ids among its columns."""
-    is_table = files[0].suffix.removesuffix(".gz") in (".csv", ".tsv")
-    if is_first and is_table and len(files) == 1 and not options.id_column:
-        raise InputError(
-            f"Say which column of {files[0].path} names each row's set, with --id-column. "
-            "If the whole table is one set, give it with the others, or with --like or --append."
-        )
 
 
 def _notes(admission: Admission, others: list[SourceFile], is_partial: bool) -> Iterator[str]:

@@ -19,6 +19,8 @@ from dpmk.storage.features import FeatureStore, open_first_sets
 
 _BATCH_SECONDS = 1.0  # so that slow readers reach the writer's checkpoints
 _FIELDS = {"ids": "id", "labels": "label", "groups": "group"}
+# The readers' loops still hold the last set while they read the next, and both may be large.
+_RELEASED = np.empty((0, 0))
 
 
 class Filling:
@@ -57,13 +59,15 @@ class Filling:
         for file, found in sets:
             if not self._is_new(file, found):
                 continue
-            n_bytes += found.features.nbytes
-            is_alike = found.features.dtype == dtype or not len(found.features)
-            if n_bytes > BATCH_BYTES or not is_alike or time.monotonic() > deadline:
-                self._add(batch)
-                batch, n_bytes = [], found.features.nbytes
-                deadline, dtype = time.monotonic() + _BATCH_SECONDS, found.features.dtype
+            size = found.features.nbytes
+            if size and (found.features.dtype != dtype or size > BATCH_BYTES):
+                self._add(batch)  # joining could round one dtype to another, or copy a giant
+                n_bytes, dtype = 0, found.features.dtype
             batch.append(found)
+            n_bytes += size
+            if n_bytes > BATCH_BYTES or time.monotonic() > deadline:
+                self._add(batch)
+                n_bytes, deadline = 0, time.monotonic() + _BATCH_SECONDS
         self._add(batch)
         self._check_outcome()
 
@@ -84,7 +88,7 @@ class Filling:
                 f"{file.path}: set {found.id!r} differs from the set with that id in "
                 f"{self._writer.root}. Rename it, or write a new store."
             )
-        self.n_known += 1
+        self.n_known, found.features = self.n_known + 1, _RELEASED
         return False
 
     @cached_property
@@ -92,6 +96,7 @@ class Filling:
         return open_first_sets(self._writer.root, self.n_at_start)
 
     def _add(self, batch: list[FoundSet]) -> None:
+        """Write a batch, and empty it."""
         if not batch:
             return
         self._record_shape()
@@ -103,6 +108,8 @@ class Filling:
         arrays = [found.features for found in batch]
         dimension = self._admission.dimension or max(array.shape[1] for array in arrays)
         self._writer.add(join_sets(arrays, dimension), [len(a) for a in arrays], columns)
+        while batch:
+            batch.pop().features = _RELEASED
 
     def _record_shape(self) -> None:
         """The dimension and the columns' names are known only once a set has been read."""

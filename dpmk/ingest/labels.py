@@ -20,7 +20,7 @@ class Labeller:
     def __init__(self, options: Options) -> None:
         self._label_pattern = _compile(options.label_pattern, "label_pattern")
         self._group_pattern = _compile(options.group_pattern, "group_pattern")
-        self.table = SideTable(options) if options.labels else None
+        self.table = SideTable(options) if options.side_table() else None
 
     def apply(self, found: FoundSet) -> None:
         if self._label_pattern:
@@ -68,7 +68,8 @@ class SideTable:
             raise InputError("it has no rows.")
         names = [column_name(cell) for cell in rows[0]]
         first = int(len(names) > 2 and not names[0])  # past the index that pandas writes
-        key = find_column(options.join_column or str(first), names, "join_column")
+        usual = "id" if "id" in names and not self._on_group else str(first)
+        key = find_column(options.join_column or usual, names, "join_column")
         label, group = (self._column(option, options, names) for option in _USUAL_NAMES)
         if label is None and group is None:
             if len(others := [n for n in range(first, len(names)) if n != key]) != 1:

@@ -21,6 +21,15 @@ IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
 _COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ignore_columns")
 _LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS)
 _NAMING = ("label_pattern", "group_pattern", "file_in_id")
+_ALSO_IN_JOB = (
+    "lengths",
+    "mask",
+    "labels",
+    "join_column",
+    "join_on",
+    "label_column",
+    "group_column",
+)
 
 
 @dataclass(frozen=True)
@@ -61,11 +70,14 @@ class Options:
 
     reused: frozenset[str] = frozenset()
     """The options that came from a record, whose columns a query need not have."""
+    is_only_file: bool = False
+    """Whether one file is to make a whole store, and so is unlikely to be one set."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
         """Checked options from a caller's keywords."""
-        kinds = {field.name: field.type for field in fields(cls) if field.name != "reused"}
+        kinds = {field.name: field.type for field in fields(cls)}
+        del kinds["reused"], kinds["is_only_file"]
         if unknown := sorted(given.keys() - kinds.keys()):
             raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(kinds)}.")
         values: dict[str, Any] = {
@@ -101,7 +113,7 @@ class Options:
                 raise InputError(f"{flag(name)} must be {' or '.join(map(repr, choices))}.")
         if self.delimiter not in (None, "tab", "\\t", "space") and len(self.delimiter or "") != 1:
             raise InputError("--delimiter must be one character, 'tab' or 'space'.")
-        if (self.join_column or self.join_on) and not self.labels:
+        if (self.join_column or self.join_on) and not self.side_table():
             raise InputError("--join-column and --join-on need a table, given with --labels.")
         try:
             codecs.lookup(self.encoding or "utf-8")
@@ -129,12 +141,17 @@ class Options:
         gaps = {n: v for n, v in offered.items() if v is not None and getattr(self, n) is None}
         return replace(self, **gaps, reused=frozenset(gaps))
 
+    def side_table(self) -> str | None:
+        """`labels`, unless it names an array that goes with the features."""
+        is_table = self.labels and os.path.isfile(self.labels)
+        return self.labels if is_table and not str(self.labels).lower().endswith(".npy") else None
+
     def for_sources(self) -> "Options":
         """Less the columns that belong to the side table."""
-        if not self.labels:
+        if not self.side_table():
             return self
         group_column = self.group_column if self.join_on == "group" else None
-        return replace(self, label_column=None, group_column=group_column)
+        return replace(self, labels=None, label_column=None, group_column=group_column)
 
     def sift(self) -> dict[str, Any]:
         """The image options, with their defaults."""
@@ -153,6 +170,10 @@ class Options:
         reading = {name: given[name] for name in (*_LAYOUT, *_NAMING) if given[name] is not None}
         method = {"method": SIFT, **self.sift()} if kind == "images" else {"method": PRECOMPUTED}
         return {**method, "sources": list(sources), "reading": {"kind": kind, **reading}}
+
+    def job(self, record: Extraction) -> dict[str, Any]:
+        """What must be the same for a run to go on from another's checkpoint."""
+        return {**record, **{name: getattr(self, name) for name in _ALSO_IN_JOB}}
 
 
 def flag(option: str) -> str:

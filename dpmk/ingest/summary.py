@@ -40,8 +40,8 @@ def _counts(column: np.ndarray | None) -> dict[Any, int]:
     return {} if column is None else dict(Counter(column[~is_blank(column)].tolist()))
 
 
-def scale_notes(store: FeatureStore) -> list[str]:
-    """Advice, if a few columns would decide every match. SIFT's are scaled on purpose."""
+def advice(store: FeatureStore) -> list[str]:
+    """What would make a poor Gram. SIFT's columns are scaled on purpose, and get no advice."""
     if (store.extraction or {}).get("method") == SIFT or (
         ratio := _scale_ratio(store)
     ) < WILD_SCALES:

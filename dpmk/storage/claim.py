@@ -12,6 +12,7 @@ from dpmk.storage.location import Location
 
 # Location.names() passes over names that start like this.
 _DRAFT = ".dpmk-draft-"
+_LOCK = f"{_DRAFT}lock"
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def sole_writer(root: Location) -> Iterator[None]:
     if not root.path:
         yield
         return
-    file = root.path / f"{_DRAFT}lock"
+    file = root.path / _LOCK
     lock, was_there = locket.lock_file(file, timeout=0), root.exists()
     with root.explaining("write"):
         root.path.mkdir(parents=True, exist_ok=True)
@@ -38,12 +39,15 @@ def sole_writer(root: Location) -> Iterator[None]:
         lock.release()
 
 
+def drafts_of(root: Location) -> Location:
+    parent, _, name = root.address.rpartition("/")
+    return Location(f"{parent}/{_DRAFT}of-{name}")
+
+
 @contextmanager
 def replacement_for(root: Location) -> Iterator[Location]:
     """A place beside `root`, whose store takes root's place if the block ends well."""
-    parent, _, name = root.address.rpartition("/")
-    drafts = Location(f"{parent}/{_DRAFT}{name}")
-    drafts.remove()
+    drafts = drafts_of(root)
     try:
         yield drafts / "new"
     except BaseException:
@@ -51,6 +55,7 @@ def replacement_for(root: Location) -> Iterator[Location]:
         raise
     with root.explaining("replace"):
         if root.path and drafts.path:
+            (root.path / _LOCK).rename(drafts.path / "new" / _LOCK)
             root.path.rename(drafts.path / "old")
             (drafts.path / "new").rename(root.path)
         else:

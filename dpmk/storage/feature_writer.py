@@ -14,8 +14,15 @@ import numpy as np
 
 from dpmk.errors import DpmkError, InputError, StoreError
 from dpmk.pyramid.sets import as_set, check_dimension, first_non_finite_row, offsets_of
-from dpmk.storage.arrays import METADATA, check_output, read_header, write_header
-from dpmk.storage.claim import clear, replacement_for, sole_writer
+from dpmk.storage.arrays import (
+    FORMAT_VERSION,
+    METADATA,
+    check_output,
+    read_attributes,
+    read_header,
+    write_group,
+)
+from dpmk.storage.claim import clear, drafts_of, replacement_for, sole_writer
 from dpmk.storage.columns import COLUMNS, as_column, is_blank
 from dpmk.storage.extraction import Extraction, check_same_extraction
 from dpmk.storage.features import FeatureStore, open_store
@@ -84,15 +91,18 @@ def open_writer(
             raise StoreError(
                 f"{root} holds {state}. Go on with --append, or replace it with --overwrite."
             )
+        if is_whole:
+            drafts_of(root).remove()  # what a killed job left
         if overwrite and is_whole:
             root, job = stack.enter_context(replacement_for(root)), None
         writer = FeatureWriter(root, header if append else None, job)
         try:
             yield writer
             writer.commit()
-        except BaseException:
+        except BaseException as error:
+            # After Ctrl-C a write may still be under way in Zarr's thread, so it counts as a kill.
             with suppress(DpmkError):  # the first error is the one to report
-                writer.abandon()
+                writer.abandon(may_undo=isinstance(error, Exception))
             raise
 
 
@@ -102,20 +112,23 @@ class FeatureWriter:
     def __init__(self, root: Location, header: Mapping[str, Any] | None, job: Any) -> None:
         self.root, self._job = root, job
         self.extraction = self._first_extraction = (header or {}).get("extraction")
+        self._attributes = read_attributes(root) or {}
         self._arrays: dict[str, GrowingArray] = {}
         writing = header.get("writing") if header else {"whole_sets": 0}
         self.n_whole = writing["whole_sets"] if writing else len(open_store(root))
         self._n_saved = (writing or {}).get("saved_sets", 0)
         if self._n_saved > self.n_whole and (job is None or job != (writing or {}).get("job")):
-            log.info(f"Dropping what an unfinished ingest of other sources had added to {root}.")
+            log.info("Dropping what an unfinished ingest with other sources or flags had added.")
             self._n_saved = 0
         self.n_sets = self._n_saved = max(self._n_saved, self.n_whole)
         self._n_at_start, self._dimension = self.n_sets, 0
-        self._save()
+        if writing:
+            self._save()  # before anything that the old checkpoint counts on is cut away
         if self.n_sets:
             self._reopen()
         else:
             self._start()
+        self._save()
         ids = self._arrays["ids"].read(0, self.n_sets).tolist() if "ids" in self._arrays else []
         self.ids = {id_: position for position, id_ in enumerate(ids)}
         """The position of each set that has an id."""
@@ -246,6 +259,8 @@ class FeatureWriter:
 
     def _check_new(self, ids: list[Any]) -> None:
         for position, id_ in enumerate(ids, self.n_sets):
+            if id_ == "" or id_ != id_:
+                raise InputError(f"The new set {position - self._n_at_start} has no id.")
             if (first := self.ids.setdefault(id_, position)) != position:
                 raise InputError(
                     f"Sets {first} and {position} would share the id {id_!r}. Ids must be unique."
@@ -260,17 +275,17 @@ class FeatureWriter:
             place = self.root / "features"
             GrowingArray.create(place, np.dtype(np.float32), self._dimension)
         self._flush()
-        write_header(self.root, "features", extraction=self.extraction, writing=None)
+        self._write_header(self.extraction, None)
 
-    def abandon(self) -> None:
+    def abandon(self, may_undo: bool) -> None:
         """Put the store back as it was, unless there is a checkpoint to go on from."""
         if self._n_saved > self.n_whole:
             log.info(f"{self._n_saved:,} sets are saved. Run again with --append to go on.")
-        elif self.n_whole:
+        elif may_undo and self.n_whole:
             self.n_sets = self.n_whole
             self._reopen()
-            write_header(self.root, "features", extraction=self._first_extraction, writing=None)
-        else:
+            self._write_header(self._first_extraction, None)
+        elif may_undo:
             clear(self.root)
             (self.root / METADATA).remove()
 
@@ -280,5 +295,10 @@ class FeatureWriter:
 
     def _save(self) -> None:
         writing = {"whole_sets": self.n_whole, "saved_sets": self._n_saved, "job": self._job}
-        write_header(self.root, "features", extraction=self.extraction, writing=writing)
+        self._write_header(self.extraction, writing)
         self._next_checkpoint = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+
+    def _write_header(self, extraction: Extraction | None, writing: Any) -> None:
+        """Attributes that the user gave the store are kept."""
+        header = {"kind": "features", "format": FORMAT_VERSION, "extraction": extraction}
+        write_group(self.root, {**self._attributes, "dpmk": {**header, "writing": writing}})

@@ -1,6 +1,5 @@
 """Zarr arrays that grow at their end, and never round what they are given."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -91,7 +90,7 @@ def exactly_as(values: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
     """The same numbers in another dtype, or None if that would change any."""
     if values.dtype == dtype:
         return values
-    with warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"):
         cast = values.astype(dtype)
         # Both tests are needed: comparing rounds large integers, and casting back unwraps signs.
         pairs = (cast, values), (cast.astype(values.dtype), values)

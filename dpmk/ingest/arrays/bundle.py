@@ -11,7 +11,7 @@ import numpy as np
 from dpmk.errors import InputError
 from dpmk.ingest.arrays.cutting import as_lengths, cut_flat, cut_padded, row_bytes, strip_padding
 from dpmk.ingest.arrays.npy import UNNAMED, open_numpy
-from dpmk.ingest.findings import Bad, Finding, FoundSet, check_set_bytes, folder_of, tidy
+from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, check_set_bytes, folder_of, tidy
 from dpmk.ingest.options import Options
 from dpmk.pyramid.sets import REAL_KINDS, as_set
 
@@ -63,6 +63,9 @@ def read_bundle(
     with ExitStack() as stack:
         sides = {role: _side(role, arrays, options, stack) for role in _SIDE_NAMES}
         array = arrays[keys[0]]
+        used = [id(each) for each in (array, *sides.values())]
+        if key is None and (rest := [repr(n) for n in arrays if id(arrays[n]) not in used]):
+            yield Note(f"Took the features from {keys[0]!r}, and left out {', '.join(rest[:8])}.")
         count, sets = _cut(array, name, sides, options, transposed)
         if count == 1 and options.transpose is None:
             _check_orientation(array, arrays, transposed)
@@ -77,13 +80,16 @@ def _listed(arrays: Arrays) -> str:
 
 def _candidates(arrays: Arrays, options: Options) -> list[str]:
     """The arrays that could hold features. Several must be alike, and are then a set each."""
-    sides = {options.lengths, options.mask, *(n for names in _SIDE_NAMES.values() for n in names)}
+    sides = {options.lengths, options.mask, options.labels}
+    sides |= {name for names in _SIDE_NAMES.values() for name in names}
     others = {name: array for name, array in arrays.items() if name not in sides}
     keys = [name for name, array in others.items() if _may_hold_features(array)]
     shapes = [arrays[key].shape for key in keys if arrays[key].shape[0]]
     widths = {shape[0 if options.transpose else -1] for shape in shapes}
     are_alike = len(widths) <= 1 and all(len(shape) == 2 for shape in shapes)
-    if not keys or (len(keys) > 1 and not are_alike):
+    is_one_thing = any(name in arrays for name in ("lengths", "offsets", "mask"))
+    has_points = any(name in keys for name in _POINT_NAMES)  # which may or may not be meant
+    if not keys or has_points or (len(keys) > 1 and (is_one_thing or not are_alike)):
         raise InputError(f"choose its features with --key, from {_listed(arrays)}.")
     if len(keys) > 1:  # a set that was saved in another shape must be reported, not dropped
         return [
@@ -106,15 +112,16 @@ def _array_per_set(
     labels, groups = (
         _texts(_side(role, arrays, options), role, len(keys)) for role in ("labels", "groups")
     )
+    transposed = bool(options.transpose)
     for place, key in enumerate(keys):
         name = prefix + tidy(key)
+        label, group = labels[place] if labels else folder_of(name), groups[place] if groups else ""
         try:
-            features = _whole(arrays[key], name, options, bool(options.transpose))
+            found = FoundSet(name, _whole(arrays[key], name, options, transposed), label, group)
+            found.may_be_padded = options.padding is None
+            yield found
         except InputError as error:
             yield Bad(str(error))
-            continue
-        label, group = labels[place] if labels else folder_of(name), groups[place] if groups else ""
-        yield FoundSet(name, features, label, group, may_be_padded=options.padding is None)
 
 
 def _whole(array: Any, name: str, options: Options, transposed: bool) -> np.ndarray:
@@ -130,7 +137,7 @@ def _finished(values: Any, name: str, options: Options, transposed: bool) -> np.
 def _side(role: str, arrays: Arrays, options: Options, stack: ExitStack | None = None) -> Any:
     """An array that goes with the features: the one that a flag names, or one of a usual name."""
     is_overruled = options.lengths or options.mask or options.padding_value() is not None
-    if (given := getattr(options, role) if role in ("lengths", "mask") else None) is None:
+    if (given := getattr(options, role) if role in ("lengths", "mask", "labels") else None) is None:
         if is_overruled and role in ("lengths", "offsets", "mask"):
             return None
         return next((arrays[name] for name in _SIDE_NAMES[role] if name in arrays), None)

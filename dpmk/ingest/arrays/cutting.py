@@ -97,7 +97,7 @@ def _shortened(sets: np.ndarray, lengths: np.ndarray, first: int) -> Iterator[np
                 f"set {place} seems padded at its start, which lengths cannot say. "
                 "Give --mask, or --padding 0 alone."
             )
-        yield values[:length]
+        yield values[:length].copy()  # a view would keep the padding in memory
 
 
 def _refuse_zero_ends(sets: np.ndarray, first: int) -> None:
@@ -116,4 +116,4 @@ def strip_padding(features: np.ndarray, options: Options) -> np.ndarray:
         return features
     is_padding = np.isnan(features) if math.isnan(value) else features == value
     real = np.flatnonzero(~is_padding.all(axis=1))
-    return features[real[0] : real[-1] + 1] if len(real) else features[:0]
+    return (features[real[0] : real[-1] + 1] if len(real) else features[:0]).copy()

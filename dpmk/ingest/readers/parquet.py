@@ -37,7 +37,7 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
 def _depth(kind: Any) -> int | None:
     """How deeply a type nests lists of numbers, or None if it holds something else."""
     if isinstance(kind, pa.FixedShapeTensorType):
-        return len(kind.shape) if not kind.permutation and len(kind.shape) <= 2 else None
+        return len(kind.shape) if len(kind.shape) <= 2 and kind.permutation != [1, 0] else None
     kind = getattr(kind, "storage_type", kind)
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         inner = _depth(kind.value_type)

@@ -18,12 +18,20 @@ from dpmk.errors import InputError, import_extra
 from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.ingest.tables.columns import ROLES, Columns, assign_roles, choose_columns, column_name
+from dpmk.ingest.tables.columns import (
+    ROLES,
+    Columns,
+    assign_roles,
+    choose_columns,
+    column_name,
+    is_position,
+)
 from dpmk.ingest.tables.dialect import (
     NUMBER,
     SAMPLE_LINES,
     SPACES,
     Dialect,
+    ends_in_quotes,
     is_blank,
     open_text,
     sniff,
@@ -35,6 +43,7 @@ pa = import_extra("pyarrow", "tables")
 arrow_csv = import_extra("pyarrow.csv", "tables")
 
 MAX_LINE = 16 << 20
+_MAX_CELL_LINES = 1000
 _SAMPLE_CELLS = 2000
 _STARTS_AS_NUMBER = re.compile(r"[-+\u2212(.$\u20ac]*\d")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "inf", "-inf", "null", "none", "?", "-"}
@@ -70,6 +79,17 @@ def _read_line(text: TextIO) -> str:
     return line
 
 
+def _rest_of_row(text: TextIO) -> str:
+    """The lines up to the end of a quoted cell that holds line breaks."""
+    lines, n_quotes = list[str](), 1
+    while n_quotes % 2 and len(lines) < _MAX_CELL_LINES and (line := _read_line(text)):
+        lines.append(line)
+        n_quotes += line.count('"')
+    if n_quotes % 2:
+        raise InputError("it has a quotation mark that is never closed.")
+    return "".join(lines)
+
+
 def _find_layout(head: list[str], dialect: Dialect, options: Options) -> tuple["_Layout", int]:
     """How to read the rows, and the number of lines before the first."""
     reader = dialect.split(head[dialect.n_skipped :])
@@ -84,14 +104,12 @@ def _find_layout(head: list[str], dialect: Dialect, options: Options) -> tuple["
     sample = list(zip(*(rows if has_header else [first, *rows]), strict=True))
     text = {place for place, cells in enumerate(sample) if _is_text(cells)}
     unused = {n for n in range(len(names)) if not names[n] and not (sample and any(sample[n]))}
-    columns = choose_columns(names, options, text, unused & {0, *_trailing(unused, len(names))})
+    width = max(set(range(len(names))) - unused, default=-1) + 1
+    columns = choose_columns(names, options, text, {n for n in unused if not 0 < n < width})
+    width = max(width, *(place + 1 for place in (*columns.features, *columns.roles.values())))
     cells = [cell for place in columns.features if sample for cell in sample[place]]
-    layout = _Layout(dialect, columns, options.decimal or _find_decimal(cells))
+    layout = _Layout(dialect, columns, width, options.decimal or _find_decimal(cells))
     return layout, after_first if has_header else dialect.n_skipped
-
-
-def _trailing(places: set[int], width: int) -> range:
-    return range(max(set(range(width)) - places, default=-1) + 1, width)
 
 
 def _is_text(cells: tuple[str, ...]) -> bool:
@@ -101,11 +119,12 @@ def _is_text(cells: tuple[str, ...]) -> bool:
 
 def _is_header(first: list[str], rows: list[list[str]], options: Options, line: str) -> bool:
     """Whether the first row names the columns. Where it could be either, the user must say."""
-    given = [getattr(options, role) for role in (*ROLES, "feature_columns", "ignore_columns")]
-    named = {column_name(item) for items in given if items for item in items.split(",")}
-    if any(not re.fullmatch(r"[-0-9]*", name) for name in named & set(map(column_name, first))):
-        return True
-    _, offered = assign_roles([column_name(cell) for cell in first], options)
+    for option in (*ROLES, "feature_columns", "ignore_columns"):
+        items = (getattr(options, option) or "0").split(",")
+        names = {column_name(item) for item in items if not is_position(item)}
+        if names and (option not in options.reused or names & set(map(column_name, first))):
+            return True
+    _, offered = assign_roles([""] * len(first), options)
     is_word = [
         bool(rows) and _is_text(tuple(row[n] for row in rows[:3])) for n in range(len(first))
     ]
@@ -137,16 +156,14 @@ def _find_decimal(cells: list[str]) -> str:
 class _Layout:
     dialect: Dialect
     columns: Columns
+    width: int
+    """The columns less the empty ones that spreadsheets leave on the right."""
     decimal: str
 
     def blocks(self, start: str, text: TextIO, line: int) -> Iterator[Block]:
         while lines := start + text.read(BATCH_BYTES) + _read_line(text):
-            # A quoted cell may hold line breaks.
-            is_open, extra = '"' in lines and lines.count('"') % 2, list[str]()
-            while is_open and len(extra) < SAMPLE_LINES and (more := _read_line(text)):
-                extra.append(more)
-                is_open ^= more.count('"') % 2
-            lines += "".join(extra)
+            if ends_in_quotes(lines):
+                lines += _rest_of_row(text)
             content = lines.encode()
             yield self._parse_quickly(content) or self._parse_slowly(lines, line)
             start, line = "", line + int(np.count_nonzero(np.frombuffer(content, np.uint8) == 10))
@@ -154,12 +171,13 @@ class _Layout:
     def _parse_quickly(self, content: bytes) -> Block | None:
         features = [str(place) for place in self.columns.features]
         roles = {role: str(place) for role, place in self.columns.roles.items()}
-        types = dict.fromkeys(features, pa.float64()) | dict.fromkeys(roles.values(), pa.string())
+        spare = [str(place) for place in range(self.width, len(self.columns.names))]
+        types = dict.fromkeys([*roles.values(), *spare], pa.string())
         try:
-            table = self._parse(content, types)
+            table = self._parse(content, types | dict.fromkeys(features, pa.float64()))
         except pa.ArrowInvalid:
             return None
-        if not table.num_rows:
+        if not table.num_rows or any(table[name].unique().to_pylist() != [""] for name in spare):
             return None
         rows = np.concatenate([batch.to_tensor() for batch in table.select(features).to_batches()])
         texts = {role: table[name].combine_chunks() for role, name in roles.items()}
@@ -204,10 +222,8 @@ class _Layout:
         return Block(features, {r: pa.array(t, pa.string()) for r, t in texts.items()}, len(lines))
 
     def _row(self, cells: list[str]) -> np.ndarray:
-        width, roles = len(self.columns.names), self.columns.roles
-        needed = max([*self.columns.features, *roles.values()]) + 1
-        is_ragged = len(cells) < width and any(self.columns.names[len(cells) :])
-        if is_ragged or len(cells) < needed or "".join(cells[width:]).strip():
+        width, roles = self.width, self.columns.roles
+        if len(cells) < width or "".join(cells[width:]).strip():
             raise InputError(
                 f" has {len(cells):,} cells, but the first row has {width:,}. "
                 "If that is a title, pass it with --skip-lines."

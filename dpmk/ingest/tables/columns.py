@@ -21,18 +21,19 @@ def column_name(cell: str) -> str:
     return tidy(cell).removeprefix("# ").casefold()
 
 
+def is_position(given: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]+|[0-9]+-[0-9]*", given.strip()))
+
+
 def find_column(given: str, names: Sequence[str], option: str) -> int:
-    """A column by its name or, failing that, by its position."""
+    """A column by its position or, failing that, by its name."""
     name = column_name(given)
-    position = int(name) if re.fullmatch(r"-?[0-9]+", name) else None
-    is_position = position is not None and -len(names) <= position < len(names)
-    if names.count(name) > 1 or (name in names and is_position and names.index(name) != position):
-        if option in ROLES or not is_position:
-            raise InputError(f"{flag(option)} {given} could mean two columns. Give another name.")
-    elif name in names:
+    if re.fullmatch(r"-?[0-9]+", name) and -len(names) <= int(name) < len(names):
+        return int(name) % len(names)
+    if names.count(name) > 1:
+        raise InputError(f"{flag(option)} {given} could mean two columns. Give its position.")
+    if name in names:
         return names.index(name)
-    if position is not None and is_position:
-        return position % len(names)
     shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "") if any(names) else "unnamed"
     raise InputError(
         f"{flag(option)} {given} is none of its {len(names):,} columns ({shown}). "
@@ -110,7 +111,10 @@ def choose_columns(
         else:
             columns.features.append(position)
     if not columns.features:
-        raise InputError("none of its columns is left to hold features. Is --delimiter needed?")
+        raise InputError(
+            f"its first row has {len(names)} column(s), and none is left for features. "
+            "Check --delimiter and --skip-lines."
+        )
     return columns
 
 

@@ -2,11 +2,12 @@
 
 import csv
 import gzip
+import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import mode
 from typing import Any, TextIO
 
 from dpmk.errors import InputError
@@ -35,6 +36,13 @@ def open_text(file: SourceFile, encoding: str | None) -> Iterator[TextIO]:
         ) from None
 
 
+def ends_in_quotes(text: str) -> bool:
+    """Whether a cell is left open. A quote within a cell, as for inches, opens none."""
+    if '"' not in text or not text.count('"') % 2:
+        return False
+    return text[: text.rindex('"')][-1:] in ("", "\n", '"', *_DELIMITERS)
+
+
 def is_blank(line: str) -> bool:
     return not line.strip(_BLANK)
 
@@ -52,23 +60,36 @@ class Dialect:
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
 
     def cells(self, line: str) -> list[str]:
-        return [cell.strip() for cell in next(self.split([line]))]
+        return [cell.strip() for cell in next(self.split(io.StringIO(line)))]
 
 
 def sniff(lines: Sequence[str], options: Options, of_numbers: bool = True) -> Dialect:
     """Judge by a table's first lines. A line is a title only if it cannot be a row."""
     first = options.skip_lines or 0
-    numbered = enumerate(lines[first : first + SAMPLE_LINES], first)
+    numbered = _rows(lines[first : first + SAMPLE_LINES], first)
     filled = {number: line for number, line in numbered if not is_blank(line)}
     body = [line for line in filled.values() if not line.startswith("#")] or list(filled.values())
     delimiter = _NAMED_DELIMITERS.get(options.delimiter or "", options.delimiter)
     dialect = Dialect(delimiter or _find_delimiter(body[-3:], of_numbers))
-    widths = Counter(len(dialect.cells(line)) for line in reversed(body[-5:]))
+    rows = [dialect.cells(line) for line in reversed(body[-5:])]
+    width = mode(map(len, rows)) if rows else 0
+    usual = max((sum(map(bool, row)) for row in rows), default=0)
     for number, line in filled.items():
-        is_judged = options.skip_lines is None
-        if not is_judged or not _is_title(line, dialect.cells(line), widths.most_common(1)[0][0]):
+        if options.skip_lines is not None or not _is_title(line, dialect.cells(line), width, usual):
             return Dialect(dialect.delimiter, number)
     return Dialect(dialect.delimiter, len(lines))
+
+
+def _rows(lines: Sequence[str], first: int) -> Iterator[tuple[int, str]]:
+    """Numbered lines, joined where a quoted cell holds a line break."""
+    row = ""
+    for number, line in enumerate(lines, first):
+        first, row = first if row else number, row + line
+        if not ends_in_quotes(row):
+            yield first, row
+            row = ""
+    if row:
+        yield first, row
 
 
 def _find_delimiter(lines: Sequence[str], of_numbers: bool) -> str:
@@ -83,11 +104,11 @@ def _find_delimiter(lines: Sequence[str], of_numbers: bool) -> str:
     return max(present, key=merit) if len(present) > 1 else SPACES
 
 
-def _is_title(line: str, cells: list[str], width: int) -> bool:
-    n_filled = sum(map(bool, cells))
+def _is_title(line: str, cells: list[str], width: int, usual: int) -> bool:
+    """The table's rows have `width` cells, of which the `usual` number are filled."""
     if line.startswith(("# ", "sep=")):  # NumPy puts "# " before the columns' names too
         return len(cells) != width or cells[0] == "#" or width == 1
-    fits = len(cells) == width and 2 * n_filled >= width
-    numbers = [bool(NUMBER.fullmatch(cell)) for cell in cells]
-    # A damaged first row is no title: it starts or ends with numbers.
-    return not fits and not numbers[0] and not (numbers[-1] and 2 * sum(numbers) >= width - 1)
+    numbers = [bool(NUMBER.fullmatch(cell)) for cell in cells if cell] or [False]
+    fits = len(cells) == width and 2 * len(numbers) >= usual
+    is_damaged_row = numbers[0] or (numbers[-1] and 2 * len(numbers) > usual)
+    return not fits and not is_damaged_row

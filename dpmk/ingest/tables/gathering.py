@@ -44,6 +44,12 @@ class Block:
 def table_sets(
     blocks: Iterable[Block], columns: Columns, file: SourceFile, options: Options
 ) -> Iterator[Finding]:
+    is_matrix = file.suffix.removesuffix(".gz") in (".txt", ".dat", ".xyz")
+    if options.is_only_file and "id_column" not in columns.roles and not is_matrix:
+        raise InputError(
+            "say which column names each row's set, with --id-column. If the whole table is one "
+            "set, give it with the other sets, or with --like or --append."
+        )
     yield from columns.notes
     register = _Register(file)
     is_judged = not options.feature_columns and not options.transpose and len(columns.features) > 1
@@ -147,6 +153,8 @@ class _Shelf:
         self.row_bytes = 1
 
     def put(self, features: np.ndarray, numbers: np.ndarray) -> None:
+        if self._blocks and features.shape[1] != self._row.shape[1]:
+            raise InputError("its vectors differ in length.")
         if (np.diff(numbers) < 0).any():
             order = np.argsort(numbers, kind="stable")
             features, numbers = features[order], numbers[order]

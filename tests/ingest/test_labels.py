@@ -1,0 +1,79 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from dpmk import InputError
+
+
+@pytest.fixture(autouse=True)
+def files(source, sets):
+    (source / "all").mkdir()
+    for name, features in zip(["apple3-090", "apple3-180", "cow1-090"], sets, strict=True):
+        np.save(source / "all" / f"{name}.npy", features)
+
+
+@pytest.fixture
+def joined(source, ingest):
+    def joined(content, **options):
+        (source / "labels.csv").write_text(content, encoding="utf-8")
+        return ingest(source, labels=source / "labels.csv", **options)
+
+    return joined
+
+
+def test_patterns_search_the_file_name(source, ingest):
+    store = ingest(source, label_pattern="([a-z]+)[0-9]", group_pattern="^[^-]+").store
+    assert store.labels.tolist() == ["apple", "apple", "cow"]
+    assert store.groups.tolist() == ["apple3", "apple3", "cow1"]
+    with pytest.raises(InputError, match=r"finds nothing in 'cow1-090\.npy'"):
+        ingest(source, label_pattern="apple")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,label\ncow1-090,02\napple3-090,01\napple3-180,01\n",
+        "label,id\n02,cow1-090\n01,apple3-090\n01,apple3-180\n",
+        "cow1-090,02\napple3-090,01\napple3-180,01\n",
+        "\ufeffList\n\nfile;kind\r\nall/cow1-090.npy;02\r\napple3-090.npy; 01\napple3-180.svs;01",
+        ",slide,age,Label\n0,cow1-090,5,02\n1,apple3-090,6,01\n2,apple3-180,7,01\n",
+    ],
+)
+def test_a_side_table_is_joined_on_id(joined, content):
+    assert joined(content).store.labels.tolist() == ["01", "01", "02"]
+
+
+def test_a_side_table_is_joined_on_group(joined):
+    content = "kind,age,object\nfruit,1,apple3\nbeast,2,cow1\nfruit,3,pear9\n"
+    result = joined(
+        content, group_pattern="^[^-]+", join_on="group", join_column="object", label_column=0
+    )
+    assert result.store.labels.tolist() == ["fruit", "fruit", "beast"]
+    assert "'pear9'" in result.notes[-1]
+
+
+def test_a_side_table_may_be_parquet_and_give_groups(source, ingest):
+    columns = {"id": ["apple3-090", "apple3-180", "cow1-090"], "patient": [4, 4, 5]}
+    pq.write_table(pa.table(columns), source / "side.parquet")
+    store = ingest(source, labels=source / "side.parquet", group_column="patient").store
+    assert (store.labels.tolist(), store.groups.tolist()) == (["all"] * 3, ["4", "4", "5"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,label\napple3-090,a\ncow1-090,b\n", "no row for 'all/apple3-180.npy'"),
+        ("id,label\ncow1-090,a\ncow1-090,b\n", "rows for 'cow1-090' disagree"),
+        ("id,age,kind\ncow1-090,1,b\n", "--label-column"),
+    ],
+)
+def test_a_side_table_that_does_not_fit_is_refused(joined, content, message):
+    with pytest.raises(InputError, match=message):
+        joined(content)
+
+
+def test_one_row_cannot_label_two_files(source, sets, joined):
+    np.save(source / "cow1-090.npy", sets[0])
+    with pytest.raises(InputError, match="both match"):
+        joined("apple3-090,a\napple3-180,a\ncow1-090,b\n")
