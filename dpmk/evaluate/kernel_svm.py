@@ -44,6 +44,7 @@ class KernelLearner(Learner):
             mean, deviation = 0.0, 1.0
             with ThreadPoolExecutor(self._n_threads) as pool:  # LIBSVM releases the GIL
                 paths = list(pool.map(partial(_solve, SVC, kernel, costs), self.sides(train)))
+        del kernel  # several folds' generators may be waiting at once
         for solutions in zip(*paths, strict=True):
             coefficients, intercepts = map(np.array, zip(*solutions, strict=True))
             support = coefficients.any(axis=0)

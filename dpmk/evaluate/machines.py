@@ -50,14 +50,17 @@ class Learner(ABC):
 
     def choose_c(self, train: np.ndarray, seed: int) -> float:
         """By validation within `train` alone."""
-        merits = np.zeros(len(self.candidates))
-        for fold in inner_folds(self.outcome, train, seed):
-            for step, machine in enumerate(self.fit(fold.train, self.candidates)):
-                merits[step] += self._merit(self.scores(machine, fold.test), fold.test, train)
+        folds = inner_folds(self.outcome, train, seed)
+        paths = [(self.fit(fold.train, self.candidates), fold.test) for fold in folds]
+        merits = np.full(len(self.candidates), -np.inf)
+        for step in range(len(merits)):
+            merits[step] = sum(self._merit(next(path), test, train) for path, test in paths)
+            if step >= _PREFERENCE[0] and merits[step] <= merits[step - 1]:
+                break  # past the peak, and the largest C takes the longest
         return self.candidates[max(_PREFERENCE, key=lambda step: merits[step])]
 
-    def _merit(self, scores: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
-        targets = self.outcome.targets
+    def _merit(self, machine: Machine, test: np.ndarray, train: np.ndarray) -> float:
+        scores, targets = self.scores(machine, test), self.outcome.targets
         if self.outcome.classes is None:
             return -np.square(scores[:, 0] - targets[test]).sum()
         weights = self.class_weights[targets[test]]
