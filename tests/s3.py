@@ -36,6 +36,13 @@ class S3Server:
             "no_proxy": "127.0.0.1",
         }
 
+    def admit(self, patch):
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+            patch.delenv(name)
+        for name, value in self.environment.items():
+            patch.setenv(name, value)
+        patch.setitem(fsspec.config.conf, "s3", {})
+
 
 def _free_ports(count):
     with ExitStack() as stack:
@@ -85,8 +92,9 @@ def s3_server(tmp_path_factory):
     try:
         _wait_until_listening(process, ports["s3.port"], folder / "log")
         server = S3Server(f"http://127.0.0.1:{ports['s3.port']}", process.pid)
-        settings = {"endpoint_url": server.endpoint, "key": ACCESS_KEY, "secret": SECRET_KEY}
-        fsspec.filesystem("s3", skip_instance_cache=True, **settings).mkdir("tests")
+        with pytest.MonkeyPatch.context() as patch:
+            server.admit(patch)
+            fsspec.filesystem("s3", use_listings_cache=False).mkdir("tests")
         yield server
     finally:
         process.kill()
@@ -96,11 +104,5 @@ def s3_server(tmp_path_factory):
 @pytest.fixture
 def s3(s3_server, monkeypatch):
     """The URL of an empty folder. This process and its children get the credentials."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in s3_server.environment.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setitem(fsspec.config.conf, "s3", {})
-    fsspec.get_filesystem_class("s3").clear_instance_cache()
-    yield f"s3://tests/{uuid.uuid4().hex}"
-    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    s3_server.admit(monkeypatch)
+    return f"s3://tests/{uuid.uuid4().hex}"

@@ -52,7 +52,7 @@ def demo(
             "Accuracy": f"{accuracy:.1%} (SVM, 5-fold cross-validation)",
         }
     )
-    features, matrix = (printable(shlex.quote(str(p))) for p in (path, out / "digits.gram.zarr"))
+    features, matrix = _as_argument(path), _as_argument(out / "digits.gram.zarr")
     print(
         "\nTry next:",
         f"dpmk info {matrix}",
@@ -61,3 +61,8 @@ def demo(
         f"dpmk gram --store {features} --top-k 10",
         sep="\n  ",
     )
+
+
+def _as_argument(path: Path) -> str:
+    text = f"./{path}" if str(path).startswith("-") else str(path)
+    return printable(shlex.quote(text))

@@ -1,5 +1,6 @@
 """Getting a Dask client with workers: the user's own, a named scheduler, or a local cluster."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -55,7 +56,10 @@ class Cluster:
         for check, passed in self._passed.items():
             if newcomers := sorted(threads.keys() - passed):
                 with self.reaching_scheduler():
-                    answers = self.client.run(check, workers=newcomers, on_error="return")
+                    # On a thread, so that a slow disk does not silence the worker.
+                    answers = self.client.run(
+                        asyncio.to_thread, check, workers=newcomers, on_error="return"
+                    )
                 for worker, problem in answers.items():
                     if isinstance(problem, OSError):  # it left, or is leaving
                         threads.pop(worker, None)

@@ -23,7 +23,7 @@ from dpmk.storage.arrays import METADATA
 from dpmk.storage.chunks import GramChunks
 from dpmk.storage.columns import COLUMNS, write_columns
 from dpmk.storage.journal import Part, Plan, fingerprint
-from dpmk.storage.result import RunReport
+from dpmk.storage.result import RunReport, column_checksum
 
 _FEATURES_PER_TASK = 2**16
 _MOST_ROUNDS = 3
@@ -187,13 +187,15 @@ class Job:
         of_columns = {f"column_{name}": getattr(against, name) for name in COLUMNS if against}
         write_columns(root, of_rows)
         write_columns(root, of_columns, "column")
+        written = {name: v for name, v in (of_rows | of_columns).items() if v is not None}
         self.journal.finish(
             plan,
             parts,
             store=str(store.location),
             against=against and str(against.location),
             extraction=store.extraction,
-            columns=[name for name, values in (of_rows | of_columns).items() if values is not None],
+            columns=list(written),
+            column_checksums={name: column_checksum(values) for name, values in written.items()},
             **output.close(),
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ FORMAT_VERSION = 1
 METADATA = "zarr.json"
 # Constant, so that a longer array's chunks are also valid under the shorter one's metadata.
 COLUMN_CHUNK = 8192
+_CHUNK_KEY = re.compile(r"(^|/)c([/.]\d+)+$")
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
 
 
@@ -165,7 +167,7 @@ class _StrictStore(WrapperStore):
 
     async def get(self, key: str, *args: Any, **options: Any) -> Any:
         content = await super().get(key, *args, **options)
-        if content is None and "c" in key.split("/")[:-1]:
+        if content is None and _CHUNK_KEY.search(key):
             raise DamagedError(f"Chunk {key} of {self._store} is missing.")
         return content
 

@@ -18,10 +18,11 @@ from dpmk.storage.gram import Gram
 from dpmk.storage.journal import KINDS, Journal, Part, Plan
 from dpmk.storage.location import Location, PathLike
 from dpmk.storage.neighbours import Neighbours, n_neighbours, read_checkpoint, read_neighbours
-from dpmk.storage.result import Result
+from dpmk.storage.result import Result, read_checked_column
 from dpmk.storage.staging import stagings_of
 
 _BYTES_CHECKED_AT_ONCE = 2**26
+_ONLY_FOR = {"n_components": "dapmk", "branching": "vocabulary", "binarize": "vocabulary"}
 Check = Callable[[], object]
 
 
@@ -83,8 +84,8 @@ def _describe_job(journal: Journal, header: dict[str, Any]) -> dict[str, Any]:
     parameters = dict(plan.parameters)
     with suppress(DamagedError):
         parameters["finest_side"] = getattr(journal.grids(plan), "finest_side", None)
-    if (kernel := parameters.pop("kind")) != "dapmk":
-        del parameters["n_components"]
+    kernel = parameters.pop("kind")
+    parameters = {n: v for n, v in parameters.items() if _ONLY_FOR.get(n, kernel) == kernel}
     return {
         "kind": plan.kind,
         "state": state,
@@ -146,7 +147,8 @@ def _job_checks(journal: Journal, header: dict[str, Any]) -> Iterator[Check]:
     yield partial(journal.grids, plan)
     yield partial(journal.parts, plan)
     for name in header.get("columns", []):
-        yield partial(read_array, journal.root / name)
+        length = plan.n_columns if name.startswith("column_") else plan.n_rows
+        yield partial(read_checked_column, journal.root, header, name, length)
     with suppress(DamagedError):  # reported above
         yield from [partial(_check_signatures, journal, part) for part in journal.parts(plan)]
     if plan.top_k:

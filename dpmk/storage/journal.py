@@ -69,29 +69,11 @@ class Part(NamedTuple):
 
 
 def hash_sets(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each set's values. It ignores their dtype, which an append may widen."""
+    """A 64-bit hash of each set's values, as stored."""
+    seed = xxhash.xxh32_intdigest(f"{features.dtype.str}{features.shape[1]}".encode())
     sets = np.split(np.ascontiguousarray(features), np.cumsum(sizes)[:-1])
-    with np.errstate(invalid="ignore", over="ignore"):
-        hashes = [_hash_values(_narrowest(values)) if len(values) else 0 for values in sets]
+    hashes = [xxhash.xxh3_64_intdigest(values.data, seed) if len(values) else 0 for values in sets]
     return np.array(hashes, np.uint64)
-
-
-def _narrowest(values: np.ndarray) -> np.ndarray:
-    for dtype in (np.uint8, np.float32):
-        if values.dtype == dtype:
-            return values
-        # The first value usually settles it, which spares a pass over the rest.
-        first = values.item(0)
-        if (first % 1 == 0 if dtype is np.uint8 else float(np.float32(first)) == first) and (
-            (narrow := values.astype(dtype)) == values
-        ).all():
-            return narrow
-    return values.astype(np.float64, copy=False)  # the precision in which bins are defined
-
-
-def _hash_values(values: np.ndarray) -> int:
-    seed = xxhash.xxh32_intdigest(f"{values.dtype.str}{values.shape[1]}".encode())
-    return xxhash.xxh3_64_intdigest(values.data, seed)
 
 
 def fingerprint(grids_digest: str, hashes: np.ndarray) -> str:

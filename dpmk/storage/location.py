@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import fsspec
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
@@ -68,7 +69,8 @@ class Location:
         if self.path:
             return LocalStore(self.path, read_only=read_only)
         with self.explaining("open"):
-            return FsspecStore.from_url(self.address, {"use_listings_cache": False}, read_only)
+            inside = self._remote()._strip_protocol(self.address)
+            return FsspecStore(_SharedConnection(self), read_only=read_only, path=inside)
 
     def exists(self) -> bool:
         with self.explaining("read"):
@@ -151,6 +153,17 @@ class Location:
 
     def _remote(self) -> Any:
         return fsspec.url_to_fs(self.address, use_listings_cache=False)[0]
+
+
+class _SharedConnection(AsyncFileSystemWrapper):
+    """Lends Zarr the process's one connection. It would open one a thread, and close none."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location._remote(), asynchronous=True)
+        self._location = location
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SharedConnection, (self._location,)  # without credentials from fsspec's settings
 
 
 def remove_all(places: list[Location]) -> None:

@@ -1,10 +1,12 @@
 """What a finished Gram matrix and a finished table of neighbours have in common."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import xxhash
 
 from dpmk.errors import DamagedError, InputError, StoreError
 from dpmk.pyramid.grids import Grids
@@ -57,20 +59,9 @@ class Result:
         shape = f"{self.plan.n_rows} x {self.plan.n_columns}"
         return f"<{type(self).__name__} {self.location}: {shape} sets>"
 
-    def _columns(self, prefix: str, length: int) -> tuple[Any, Any, Any]:
-        ids, labels, groups = (self._column(prefix + name, length) for name in COLUMNS)
-        return ids, labels, groups
-
-    def _column(self, name: str, length: int) -> np.ndarray | None:
-        if not name.endswith("ids") and name not in self.header.get("columns", [name]):
-            return None
-        try:
-            values = read_column(self.location, name, length)
-            if values is None or len(values) < length:
-                raise DamagedError(f"{self.location} has lost its {name}.")
-        except DamagedError as error:
-            raise DamagedError(f"{error} Run its `dpmk gram` again to mend it.") from error
-        return values
+    def _columns(self, prefix: str, length: int) -> tuple[Any, ...]:
+        names = (prefix + name for name in COLUMNS)
+        return tuple(read_checked_column(self.location, self.header, n, length) for n in names)
 
     def _as_distances(self, scores: np.ndarray) -> np.ndarray:
         if not self.plan.parameters["normalize"]:
@@ -78,3 +69,29 @@ class Result:
         scores *= -2
         scores += 2
         return np.sqrt(np.maximum(scores, 0, out=scores), out=scores)
+
+
+def column_checksum(values: np.ndarray) -> str:
+    """Ties a column to the header, since a run may die between its chunks and its metadata."""
+    is_text = values.dtype.kind == "O"
+    content = "\0".join(values).encode() if is_text else values.astype(np.float64).tobytes()
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def read_checked_column(
+    root: Location, header: Mapping[str, Any], name: str, length: int
+) -> np.ndarray | None:
+    if not name.endswith("ids") and name not in header.get("columns", [name]):
+        return None
+    try:
+        values = read_column(root, name, length)
+        checksum = header.get("column_checksums", {}).get(name)
+        if (
+            values is None
+            or len(values) < length
+            or checksum not in (None, column_checksum(values))
+        ):
+            raise DamagedError(f"{root} has lost its {name}.")
+    except DamagedError as error:
+        raise DamagedError(f"{error} Run its `dpmk gram` again to mend it.") from error
+    return values
