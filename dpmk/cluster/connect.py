@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -157,13 +157,20 @@ def _join_scheduler(settings: ClusterSettings) -> Client:
     file = settings.scheduler_file
     if file:
         _wait(Path(file).exists, f"the scheduler file {file}", settings)
+    # In two steps, so that a failed client can be closed. Left to the garbage collector, it may
+    # deadlock the next one.
+    client = Client.__new__(Client)
     try:
-        return Client(settings.scheduler, scheduler_file=file and str(file), set_as_default=False)
+        path = str(file) if file else None
+        Client.__init__(client, settings.scheduler, scheduler_file=path, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
+        with suppress(Exception):
+            client.close()
         raise ClusterError(
             f"Cannot reach the scheduler: {error}. Check that it runs, its address, and, for TLS, "
             "the certificates in Dask's configuration."
         ) from error
+    return client
 
 
 @contextmanager

@@ -1,0 +1,32 @@
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+import dpmk
+from dpmk.storage.arrays import write_header
+from dpmk.storage.location import Location
+from tests.cluster.jobs import assert_refused
+
+
+def test_the_demo_classifies_digits_and_suggests_commands_that_work(cli):
+    # As a first attempt that was killed at once leaves it.
+    write_header(Location.of("-my demo/digits.zarr"), "features", writing={"whole_sets": 0})
+    outcome = cli("demo", "--out=-my demo")
+    summary, suggestions = outcome.out.split("Try next:\n")
+    assert float(summary.split("Accuracy")[1].split("%")[0]) > 95
+
+    commands = [shlex.split(line)[1:] for line in suggestions.splitlines()]
+    assert [command[0] for command in commands] == ["info", "retrieve", "svm", "gram"]
+    assert all(Path(word).exists() for c in commands for word in c if word.endswith(".zarr"))
+    assert cli(*commands[0], "--json").json["n_sets"] == 1797
+
+    again = cli("demo", "--out=-my demo", "--json")
+    assert f"{again.json['accuracy']:.1%}" in summary
+    assert "tiles" not in again.err
+
+
+def test_the_demo_leaves_other_data_alone(cli):
+    dpmk.write_store("dpmk-demo/digits.zarr", [np.ones((2, 3))])
+    assert_refused(cli("demo"), "other data")
+    assert len(dpmk.open_store("dpmk-demo/digits.zarr")) == 1

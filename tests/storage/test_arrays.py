@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import zarr
+
+from dpmk import DamagedError, StoreError
+from dpmk.storage import arrays
+from dpmk.storage.location import Location
+from tests.samples import flip_a_bit
+
+
+@pytest.fixture
+def root(tmp_path):
+    return Location.of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.zeros(arrays.COLUMN_CHUNK + 1),
+        np.arange(12, dtype=np.uint64).reshape(2, 3, 2),
+        np.array(["", "ränn", "x" * 300], object),
+        np.empty((1, 0), np.int32),
+    ],
+    ids=["all fill", "cube", "text", "no columns"],
+)
+def test_an_array_comes_back_as_it_was(root, values):
+    arrays.write_array(root, values)
+    found = arrays.read_array(root)
+    assert found.dtype == values.dtype
+    np.testing.assert_array_equal(found, values)
+
+
+@pytest.mark.parametrize("name", ["c/1", "zarr.json"])
+@pytest.mark.parametrize("spoil", [flip_a_bit, lambda file: file.unlink()], ids=["flip", "delete"])
+def test_damage_never_reads_as_values(root, name, spoil):
+    arrays.write_array(root, np.zeros(arrays.COLUMN_CHUNK * 2))
+    spoil(root.path / name)
+    with pytest.raises(DamagedError):
+        arrays.read_array(root)
+
+
+def test_raw_chunks_are_what_zarr_would_have_written(root):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    arrays.write_raw_metadata(root, shape=(2, 3), chunks=(2, 3), dtype=np.float32)
+    arrays.write_chunk(root / "c/0/0", values[0], values[1])
+    np.testing.assert_array_equal(zarr.open_array(root.path, mode="r")[:], values)
+
+    zarr.open_array(root.path, mode="r+")[:] = values + 1
+    np.testing.assert_array_equal(arrays.read_chunk(root / "c/0/0", np.float32, (2, 3)), values + 1)
+    with pytest.raises(DamagedError):
+        arrays.read_chunk(root / "c/0/0", np.float32, (2, 2))
+
+
+def test_a_later_format_is_refused(root):
+    arrays.write_header(root, "gram", format=arrays.FORMAT_VERSION + 1)
+    with pytest.raises(StoreError, match="Upgrade dpmk"):
+        arrays.read_header(root)
+
+
+def test_only_an_empty_place_or_one_of_the_same_kind_may_be_written(root):
+    (root / ".DS_Store").write(b"")
+    assert not arrays.check_output(root, ["gram"], [])
+    arrays.write_group(root)
+    with pytest.raises(StoreError, match="dpmk did not write"):
+        arrays.check_output(root, ["gram"], None)
+    arrays.write_header(root, "gram")
+    assert arrays.check_output(root, ["gram"], [])
+    with pytest.raises(StoreError, match="a gram store"):
+        arrays.check_output(root, ["features"], None)
