@@ -24,7 +24,7 @@ MOST_MEMBERS = 2**17
 N_DIAMETER_PAIRS = 2048
 WEIGHT_DECAY = 6  # from the finest level to the top, weights fall by e to this power
 LARGEST_LENGTH = 1e150  # past it, squared distances overflow
-_VALUES_AT_ONCE = 2**17
+_VALUES_AT_ONCE = 2**19  # enough that a tree in the cache serves many features
 
 
 @dataclass(frozen=True, eq=False, repr=False)
