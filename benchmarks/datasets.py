@@ -15,7 +15,7 @@ import numpy as np
 
 import dpmk
 
-# The paper does not name its five views. Defaults are chosen on the other two fives, never on these.
+# The paper does not name its five views. Only the other two fives serve to choose parameters.
 ETH_VIEWS = {
     "eth400": ("090-000", "090-045", "090-090", "066-153", "035-045"),
     "eth400-b": ("090-180", "090-225", "090-270", "066-333", "035-225"),
