@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("store", type=Path)
     parser.add_argument("--kernel", default="dapmk")
     parser.add_argument("--projections", type=int, default=10)
-    parser.add_argument("--branching", type=int, default=10)
+    parser.add_argument("--branching", type=int, default=5)
     parser.add_argument("--side", type=float, help="dpmk's finest side, so that the work is equal")
     parser.add_argument("--queries", type=int, help="time this many single queries instead")
     options = parser.parse_args()

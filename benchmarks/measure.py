@@ -5,8 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,26 +21,27 @@ class Run:
         return self.report.get("seconds", self.report)[stage]
 
 
+# A child's peak memory starts at its parent's, so a small process of its own launches it.
+_LAUNCHER = """
+import os, sys, time
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+started = time.perf_counter()
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)
+print(time.perf_counter() - started, usage.ru_maxrss * 1024)
+sys.exit(status != 0)
+"""
+
+
 def python(*arguments: Any, cores: int = 1, environment: Mapping[str, str] | None = None) -> Run:
     """Run Python. If its last line of output is a JSON object, that is the report."""
-    allowed = sorted(os.sched_getaffinity(0))[:cores]
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
-            stdout=out,
-            stderr=errors,
-            env={**os.environ, **(environment or {})},
-            preexec_fn=lambda: os.sched_setaffinity(0, allowed),
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall, process.returncode = time.perf_counter() - started, status
-        out.seek(0), errors.seek(0)
-        if status:
-            raise RuntimeError(f"{process.args} failed:\n{errors.read()}")
-        last_line = ["", *out.read().splitlines()][-1]
-    report = json.loads(last_line) if last_line.startswith("{") else {}
-    return Run(wall, usage.ru_maxrss * 1024, report)
+    program = [sys.executable, "-c", _LAUNCHER, *map(str, (cores, sys.executable, *arguments))]
+    variables = {**os.environ, **(environment or {})}
+    process = subprocess.run(program, capture_output=True, text=True, env=variables)
+    if process.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{process.stderr}")
+    *_, last_line, usage = "", *process.stdout.splitlines()
+    wall, peak_bytes = usage.split()
+    return Run(float(wall), int(peak_bytes), json.loads(last_line) if last_line[:1] == "{" else {})
 
 
 def command(*arguments: Any, **options: Any) -> Run:

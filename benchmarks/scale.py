@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -94,8 +95,8 @@ def cluster(bench: Bench) -> None:
                 run = workers.gram(store, bench.fresh(out.name))
                 yield _row(f"{n_sets:,} sets, {n_workers} worker(s)", run, workers.worker_peak())
                 if n_workers == 2:
-                    more = shapes.mixed(dpmk.open_store(bench.real("eth3280")), n_more)[0]
-                    dpmk.write_store(store, (np.roll(s, 1, axis=1) for s in more), append=True)
+                    more = shapes.mixed(dpmk.open_store(bench.real("eth3280")), n_sets + n_more)[0]
+                    dpmk.write_store(store, islice(more, n_sets, None), append=True)
                     yield _row(f"{n_more:,} more", workers.gram(store, out), workers.worker_peak())
                     fresh = workers.gram(store, bench.fresh("out.zarr"), "--grids", out)
                     yield _row("All of them afresh", fresh, workers.worker_peak())

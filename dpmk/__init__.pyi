@@ -32,6 +32,10 @@ from .evaluate.svm import train_svm as train_svm
 from .ingest.api import ingest_files as ingest_files
 from .pyramid.cost import matching_cost as matching_cost
 from .pyramid.grids import Grids as Grids
+from .search.learning import learn_metric as learn_metric
+from .search.metric import Metric as Metric
+from .search.metric import apply_metric as apply_metric
+from .search.metric import open_metric as open_metric
 from .storage.describe import describe as describe
 from .storage.describe import verify as verify
 from .storage.feature_writer import write_store as write_store

@@ -102,6 +102,7 @@ class DAPMK(SetKernel):
 
     Examples
     --------
+    >>> import numpy as np
     >>> sets = [np.random.default_rng(m).normal(size=(m, 64)) for m in (30, 40, 50)]
     >>> DAPMK().fit(sets[:2]).transform(sets).shape
     (3, 2)

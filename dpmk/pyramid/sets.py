@@ -104,13 +104,15 @@ def check_dimension(found: int, expected: int, name: str) -> None:
 
 
 def first_non_finite_row(features: np.ndarray) -> int | None:
-    if features.dtype.kind != "f":
+    if features.dtype.kind != "f" or not features.size:
         return None
-    if features.dtype == np.float16:  # NumPy tests halves one at a time; their bits are faster
-        finite = (features.view(np.uint16) & 0x7C00) != 0x7C00
+    if features.dtype == np.float16:  # NumPy compares halves one at a time; their bits are faster
+        is_finite = (
+            features.view(np.int16).max() < 0x7C00 and features.view(np.uint16).max() < 0xFC00
+        )
     else:
-        finite = np.isfinite(features)
-    return None if finite.all() else int(np.argmin(finite.all(axis=1)))
+        is_finite = np.isfinite(features.min()) and np.isfinite(features.max())
+    return None if is_finite else int(np.argmin(np.isfinite(features).all(axis=1)))
 
 
 def name_row(sets: Sets, start: int, row: int) -> str:
