@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpmk.pyramid.grids import Grids
 from dpmk.pyramid.jit import compiled, read_only
 from dpmk.pyramid.sets import offsets_of
 from dpmk.pyramid.signatures import (
@@ -23,6 +24,12 @@ class SetSignature(NamedTuple):
     starts: np.ndarray  # (segments + 1,) int64
     keys: np.ndarray  # uint64
     counts: np.ndarray  # uint32
+
+
+def segment_values(grids: Grids) -> np.ndarray:
+    """What a match in each segment adds to the unnormalised kernel, and last, one at the top."""
+    values = grids.level_values
+    return np.append(np.tile(values[:-1] / grids.n_pyramids, grids.n_pyramids), values[-1])
 
 
 def split(part: Signatures, chosen: np.ndarray | None = None) -> list[SetSignature]:

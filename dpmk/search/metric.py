@@ -32,18 +32,20 @@ class Metric:
         return f"<Metric {self.location}: a basis of {len(self.basis)} sets>"
 
     def embed(self, parts: Sequence[Signatures]) -> tuple[np.ndarray, np.ndarray]:
-        """The sets' embeddings, and which of them the kernel cannot tell from a set of the basis."""
+        """The sets' embeddings, and which of them the kernel cannot tell from a basis set."""
         return self.embed_kernel(self.basis.match(parts, np.float32))
 
     def embed_kernel(self, kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.stretch.embed(kernel), (kernel == 1).any(axis=1)
 
     def has_seen(
-        self, hashes: np.ndarray, ids: np.ndarray, groups: np.ndarray | None
+        self, hashes: np.ndarray | None, ids: np.ndarray, groups: np.ndarray | None
     ) -> np.ndarray:
         """Which sets gave their labels, or share a group with one that did."""
         values = self.record.values
-        seen = np.isin(hashes, values["seen_hashes"])
+        seen = (
+            np.zeros(len(ids), bool) if hashes is None else np.isin(hashes, values["seen_hashes"])
+        )
         for own, known in ((ids, values.get("seen_ids")), (groups, values.get("seen_groups"))):
             if own is not None and known is not None and (own is groups or not are_positions(own)):
                 codes, known_codes = encode(own, known)[1]

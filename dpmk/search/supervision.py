@@ -125,7 +125,7 @@ def group_codes(codes: np.ndarray | None, n_points: int) -> np.ndarray:
 
 
 def shares(strata: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A number in [0, 1) for each point: one for a whole group, and evenly spread in each stratum."""
+    """A number in [0, 1) for each point: one for a whole group, evenly spread in a stratum."""
     _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
     order = rng.permutation(len(firsts))
     own = np.unique(strata[firsts[order]], return_inverse=True)[1]

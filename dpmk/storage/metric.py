@@ -1,4 +1,4 @@
-"""A learned metric in a Zarr group: plain arrays, with the signatures of the sets that it rests on."""
+"""A learned metric in a Zarr group: plain arrays, and the signatures of its basis."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,0 +1,102 @@
+"""Random projections of the sets' vector encoding, generated from bin keys, so that none is stored.
+
+The encoding has a coordinate for each bin and each count up to the set's own. A Gaussian draw for
+each coordinate and hyperplane would cost more than a scan. So each coordinate goes, with a random
+sign, to one of a few thousand buckets, and Hadamard transforms spread the buckets over all
+hyperplanes. Stored codes depend on every detail here.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dpmk.pyramid import simd
+from dpmk.pyramid.by_set import SetSignature, segment_values
+from dpmk.pyramid.grids import Grids
+from dpmk.pyramid.jit import compiled, inlined
+from dpmk.pyramid.keys import mix, random_words
+
+_LANES = 16
+_FEWEST_BUCKETS = 1024
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Hyperplanes:
+    """Projects normalised encodings. The dot product of two results estimates their kernel."""
+
+    def __init__(self, grids: Grids, n_bits: int, seed: int = 0) -> None:
+        self.n_bits = n_bits
+        self._width = max(1 << (n_bits - 1).bit_length(), _FEWEST_BUCKETS)
+        self._heights = np.sqrt(segment_values(grids) / grids.weights[0]).astype(np.float32)
+        words = random_words(self._width + 1, seed)
+        self._salt = words[0]
+        self._signs = np.where(words[1:] >> np.uint64(63), 1, -1).astype(np.float32)
+
+    def project(self, sets: Sequence[SetSignature]) -> np.ndarray:
+        """(sets, bits) float32."""
+        result = np.empty((len(sets), self.n_bits), np.float32)
+        buckets = np.empty((2, self._width), np.float32)
+        gain = self._width / _LANES * (self.n_bits / self._width) ** 0.5
+        for row, one in zip(result, sets, strict=True):
+            _fill_buckets(*one, self._heights, self._salt, buckets[0])
+            _spread(buckets, self._signs, 1 / (gain * max(one.size, 1) ** 0.5), row)
+        return result
+
+
+@compiled
+def _fill_buckets(
+    size: int,
+    starts: np.ndarray,
+    keys: np.ndarray,
+    counts: np.ndarray,
+    heights: np.ndarray,
+    salt: np.uint64,
+    buckets: np.ndarray,
+) -> None:
+    for bucket in range(len(buckets)):
+        buckets[bucket] = 0
+    for segment in range(len(starts) - 1):
+        for index in range(np.uint64(starts[segment]), np.uint64(starts[segment + 1])):
+            _add_bin(buckets, keys[index] ^ salt, counts[index], heights[segment])
+    _add_bin(buckets, salt, size, heights[-1])
+    if not size:  # empty sets match each other, and nothing else
+        _add_bin(buckets, ~salt, 1, np.float32(1))
+
+
+@inlined
+def _add_bin(buckets: np.ndarray, key: np.uint64, count: int, height: np.float32) -> None:
+    for _ in range(count):
+        key += _STEP
+        word = mix(key)
+        sign = np.float32(np.int64(word) >> 63 | 1)
+        buckets[word & np.uint64(len(buckets) - 1)] += sign * height
+
+
+@compiled
+def _spread(buckets: np.ndarray, signs: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Rotate the first row of buckets. Lanes do not mix in a round, so they are dealt anew."""
+    first, second, n_vectors = buckets[0], buckets[1], buckets.shape[1] // _LANES
+    _hadamard(first)
+    for lane in range(_LANES):
+        for vector in range(n_vectors):
+            place = np.uint64(lane * n_vectors + vector)
+            second[place] = first[np.uint64(vector * _LANES + lane)] * signs[place]
+    _hadamard(second)
+    for index in range(len(out)):
+        out[index] = second[index] * np.float32(scale)
+
+
+@inlined
+def _hadamard(values: np.ndarray) -> None:
+    """The unscaled Walsh-Hadamard transform of each lane."""
+    half = _LANES
+    while half < len(values):
+        for start in range(0, len(values), 2 * half):
+            for place in range(start, start + half, _LANES):
+                low, high = (
+                    simd.load(values, place, _LANES),
+                    simd.load(values, place + half, _LANES),
+                )
+                simd.store(values, place, low + high)
+                simd.store(values, place + half, low - high)
+        half *= 2
