@@ -39,7 +39,7 @@ def plot_neighbours(
     for _, rank, set_id, score, other, _ in ranking.records():
         colour = _COLOURS[label == tidy(other) if label and other is not None else None]
         cells.append(
-            (find_image(of_columns, set_id), f"{rank}. {score:.3f}", set_id, other, colour)
+            (find_image(of_columns, set_id), f"#{rank}  {score:.3f}", set_id, other, colour)
         )
     if not any(files := [cell[0] for cell in cells]):
         raise InputError(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 NO_CODE = -1
 _MISSING_NUMBERS = {"", "na", "n/a", "nan", "null", "none", "#n/a"}
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _NO_FEATURES = np.empty((0, 0))
 
 
@@ -155,11 +157,16 @@ def encode(*columns: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """
     filled = [~is_blank(column) for column in columns]
     values = [column[mask] for column, mask in zip(columns, filled, strict=True)]
-    if len({column.dtype.kind == "O" for column in columns}) > 1:
-        values = [np.array(list(map(tidy, part.tolist())), object) for part in values]
+    if len(columns) > 1 and any(column.dtype.kind == "O" for column in columns):
+        values = [np.array(list(map(_spelling, part.tolist())), object) for part in values]
     distinct, inverse = np.unique(np.concatenate(values), return_inverse=True)
     if distinct.dtype.kind == "f" and (abs(distinct) < 2**53).all() and not (distinct % 1).any():
         distinct = distinct.astype(np.int64)  # they were floats only to make room for NaN
     codes = np.full(sum(map(len, columns)), NO_CODE)
     codes[np.concatenate(filled)] = inverse
     return distinct, np.split(codes, np.cumsum([len(column) for column in columns])[:-1])
+
+
+def _spelling(value: Any) -> str:
+    text = value if isinstance(value, str) else tidy(value)
+    return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text  # as pandas writes gappy integers

@@ -65,7 +65,7 @@ def _number_groups(groups: np.ndarray | None, n_sets: int) -> tuple[np.ndarray |
 def _guess_task(
     numbers: np.ndarray | None, n_values: int, codes: np.ndarray, groups: np.ndarray
 ) -> str:
-    """Fractions are a quantity. So are many whole numbers, of which a good share are rare."""
+    """Fractions are a quantity. So are many whole numbers, unless they look like class numbers."""
     n_holders = np.bincount(np.unique([codes, groups], axis=1)[0])
     if numbers is None:
         if n_values > FEW_VALUES and np.mean(n_holders == 1) > 0.5:
@@ -75,10 +75,17 @@ def _guess_task(
             )
         return CLASSIFICATION
     has_fractions = n_values > 2 and (numbers % 1).any()
-    is_scattered = np.mean(n_holders <= 2) >= _RARE_SHARE or n_values**2 > 20 * n_holders.sum()
-    if has_fractions or (n_values > FEW_VALUES and is_scattered):
+    if has_fractions or (n_values > FEW_VALUES and not _number_classes(numbers, n_holders)):
         log.info(f"Taking {n_values:,} different numbers as a quantity. Change that with --task.")
         return REGRESSION
     if n_values > FEW_VALUES:
         log.info(f"Taking {n_values:,} whole numbers as classes. Change that with --task.")
     return CLASSIFICATION
+
+
+def _number_classes(numbers: np.ndarray, n_holders: np.ndarray) -> bool:
+    """Classes are of one size, or else are counted from about 0 and are well filled."""
+    if np.mean(n_holders <= 2) >= _RARE_SHARE:
+        return False
+    is_well_filled = n_holders.mean() >= len(numbers) / FEW_VALUES
+    return bool(np.ptp(n_holders) == 0 or (abs(numbers.min()) <= 1 and is_well_filled))

@@ -35,7 +35,7 @@ def plot_precision_recall(
         for number, (name, curve) in enumerate(zip(names, curves, strict=True)):
             style = {"linestyle": _LINE_STYLES[number // 10 % 4], "marker": curve.depth and "."}
             lines += axes.plot(curve.recall, curve.precision, **style)
-            measure = f"mAP at {curve.depth}" if curve.depth else "mAP"
+            measure = f"mAP@{curve.depth}" if curve.depth else "mAP"
             texts.append(f"{caption(name, 40)} ({measure} {curve.map:.3f})")
         axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02))
         axes.grid(alpha=0.3)

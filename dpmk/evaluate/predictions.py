@@ -56,11 +56,11 @@ class Predictions:
         if self.labels is None or not (judged := ~is_blank(self.labels) & ~self.seen).any():
             return {}
         labels, scores = self.labels[judged], self.scores[judged]
-        if self.classes is not None:
-            return {"n_scored": len(labels), **_of_classes(labels, scores, self.classes)}
-        if (numbers := as_numbers(labels)) is None:
-            return {}  # the labels are of something else than what was predicted
-        return {"n_scored": len(labels), **_of_quantity(numbers, scores[:, 0])}
+        if self.classes is None:
+            found = _of_quantity(as_numbers(labels), scores[:, 0])
+        else:
+            found = _of_classes(labels, scores, self.classes)
+        return found and {"n_scored": len(labels), **found}
 
     def to_csv(self, path: "PathLike | None" = None) -> None:
         """Write a row for each prediction to a file, or to standard output."""
@@ -92,6 +92,8 @@ class Predictions:
 
 def _of_classes(labels: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
     names, (truth, own) = encode(labels, classes)
+    if not np.isin(truth, own).any():
+        return {}  # the labels are of something else, such as the name of a folder
     is_right = own[decide(scores)] == truth
     present, counts = np.unique(truth, return_counts=True)
     recalls = np.bincount(truth, is_right)[present] / counts
@@ -120,7 +122,9 @@ def _area_under_roc(scores: np.ndarray, is_positive: np.ndarray) -> float | None
     return float(beaten.mean() / 2 / len(negatives))
 
 
-def _of_quantity(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+def _of_quantity(truth: np.ndarray | None, predicted: np.ndarray) -> dict[str, Any]:
+    if truth is None:
+        return {}
     errors = predicted - truth
     squared, varies = np.square(errors).mean(), np.ptp(truth) > 0 and np.ptp(predicted) > 0
     return {

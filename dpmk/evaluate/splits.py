@@ -16,6 +16,7 @@ DEFAULT_FOLDS = 5
 _INNER_FOLDS = 3
 _ENOUGH_TO_CHOOSE_BY = 1500
 _MOST_REPEATS = 1000
+_MOST_SETS_OVER_FOLDS = 10**8
 _MOST_STRATA = 10
 
 
@@ -56,6 +57,13 @@ class Split:
             raise InputError(
                 "The metric saw the labels of all these sets, so none can be tested. "
                 "Learn it from fewer."
+            )
+        n_groups = len(np.unique(outcome.groups))
+        n_folds = n_groups if self.leave_one_group_out else min(self.folds or 1, n_groups)
+        if n_folds * self.repeats * len(outcome) > _MOST_SETS_OVER_FOLDS:
+            raise InputError(
+                f"{n_folds * self.repeats:,} splits of {len(outcome):,} sets would take far too "
+                "long. Use a few --folds, which keep groups whole too."
             )
         rng = np.random.default_rng([seed, 2])
         folds = [

@@ -13,6 +13,7 @@ from dpmk.evaluate.kernel_svm import KernelLearner, read_part
 from dpmk.evaluate.labels import Labels, labels_for
 from dpmk.evaluate.linear_svm import LinearLearner
 from dpmk.evaluate.machines import ClassWeight, Learner, Machine, checked_positive, weights_of
+from dpmk.evaluate.memory import require_memory
 from dpmk.evaluate.outcome import outcome_of
 from dpmk.evaluate.similarities import Similarities
 from dpmk.progress import Progress, silent
@@ -28,6 +29,7 @@ if TYPE_CHECKING:  # these load Numba or Dask, which validation on a Gram does n
     from dpmk.pyramid.signatures import Signatures
 
 _ROWS_AT_ONCE = 4096
+_BYTES_PER_SCORE = 40  # with its goals, weights and copies
 
 
 @dataclass
@@ -68,7 +70,12 @@ class Training:
             raise InputError("A metric needs a Gram. Give --gram, with --landmarks if it is large.")
         seen = self._gram.seen if self._gram else np.zeros(len(self.sets), bool)
         self.outcome = outcome_of(labels_for(self.sets, labels, groups), seen, task)
-        weights_of(self.outcome, class_weight)  # so that a mistake shows before the long part
+        n_classes = len(weights_of(self.outcome, class_weight))  # refuses bad weights early
+        require_memory(
+            _BYTES_PER_SCORE * len(self.outcome) * n_classes,
+            f"Scoring {len(self.outcome):,} sets in {n_classes:,} classes",
+            "Use fewer classes, or the nearest neighbours from `dpmk search`.",
+        )
 
     def fit(self, train: np.ndarray) -> tuple[Machine, float]:
         """A machine for some of the labelled sets, and its C."""

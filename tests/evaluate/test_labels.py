@@ -62,7 +62,7 @@ def test_an_unclear_table_is_refused(gram, table, lines, message):
 
 
 def test_numbers_equal_their_text():
-    names, codes = encode(np.array([2.0, np.nan]), np.array(["x", "2", ""], object))
+    names, codes = encode(np.array([2.0, np.nan]), np.array(["x", "2.0", ""], object))
     assert (names.tolist(), [c.tolist() for c in codes]) == (["2", "x"], [[0, -1], [1, 0, -1]])
 
 
@@ -77,6 +77,9 @@ RNG = np.random.default_rng(0)
         (RNG.normal(size=50).astype(str).astype(object), "regression"),
         (RNG.normal(60, 12, 300).round(), "regression"),
         (RNG.integers(2000, size=20_000), "regression"),
+        (RNG.integers(20, 80, size=2000), "regression"),
+        (RNG.integers(101, size=3000), "classification"),
+        (np.arange(2500) % 500 + 100, "classification"),
         (np.arange(3030) % 101, "classification"),
         (np.arange(2000) % 200, "classification"),
         (np.arange(30) % 3 - 1.0, "classification"),

@@ -73,11 +73,22 @@ def test_a_landmark_model_scores_as_its_machine_did(request, store, tmp_path, so
 
 
 def test_training_sets_are_predicted_but_not_measured(model, store, new_store, tmp_path):
-    both = [*store[10:20], *new_store], None, [*store.labels[10:20], *new_store.labels]
-    dpmk.write_store(tmp_path / "both", both[0], labels=both[2])
+    labels = [*store.labels[10:20], *new_store.labels]
+    dpmk.write_store(tmp_path / "both", [*store[10:20], *new_store], labels=labels)
     found = predict(model, tmp_path / "both")
     assert (len(found), found.seen.sum()) == (50, 10)
     assert found.measures["accuracy"] == np.mean(model.predict(new_store) == new_store.labels)
+
+
+def test_labels_of_something_else_are_not_measured(model, new_store):
+    assert predict(model, new_store, labels=["incoming"] * 40).measures == {}
+
+
+def test_a_model_can_live_in_an_object_store(model, new_store, s3):
+    model.save(f"{s3}/m")
+    replace(model, C=7.0).save(f"{s3}/m", overwrite=True)
+    found = open_model(f"{s3}/m")
+    assert found.C == 7 and np.array_equal(found.predict(new_store), model.predict(new_store))
 
 
 def test_a_cluster_gives_the_same_scores_over_several_partitions(model, tmp_path):

@@ -7,6 +7,7 @@ from dpmk.evaluate.outcome import outcome_of
 from dpmk.evaluate.splits import Split, inner_folds
 
 CLASSES, GROUPS = np.arange(120) // 40, np.arange(120) // 4
+MANY = np.arange(20_000)
 SPLITS = [Split(), Split(3, repeats=2), Split(leave_one_group_out=True), Split(train_per_class=6)]
 
 
@@ -68,6 +69,7 @@ def test_sets_without_a_group_are_not_lumped_together():
         ({}, {"groups": np.zeros(120)}, "at least two groups"),
         ({}, {"labels": np.arange(120) < 4}, "only one label"),
         ({}, {"seen": range(120)}, "metric saw"),
+        ({"leave_one_group_out": True}, {"labels": MANY % 2, "groups": MANY}, "too long"),
         ({"folds": 1}, {}, "number of folds"),
         ({"folds": 3, "train_per_class": 2}, {}, "only one of"),
     ],
