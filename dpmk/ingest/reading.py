@@ -1,11 +1,15 @@
 """Running the readers: small files side by side on a cluster, large ones as a stream, in order."""
 
+import sys
+import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib import import_module
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import DpmkError, InputError
 from dpmk.ingest.findings import Advance, Bad, Finding, FoundSet
 from dpmk.ingest.options import Options
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 STREAMED_BYTES = 32 << 20
 """A larger file is read here, piece by piece: as a task's result it would have to be whole."""
 
+_QUICK_SECONDS = 3.0
 _TASK_BYTES = 8 << 20
 _TASK_FILES = 256
 _TASK_IMAGE_BYTES = 256 << 10  # an image costs far more than an array of its size
@@ -31,7 +36,7 @@ _Task = tuple[int, list[SourceFile], Options]
 
 def read_file(file: SourceFile, options: Options) -> Iterator[Finding]:
     """All that a file holds. What is wrong with it is a finding too, never an exception."""
-    reader = import_module(f"dpmk.ingest.readers.{file.kind}")
+    reader = _reader_of(file)
     try:
         for finding in reader.read(file, options):
             yield _checked(finding) if isinstance(finding, FoundSet) else finding
@@ -42,6 +47,11 @@ def read_file(file: SourceFile, options: Options) -> Iterator[Finding]:
     except Exception as error:  # each library meets a damaged file in its own way
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         yield Bad(f"cannot be read as {file.suffix}: {' '.join(cause.split()).rstrip('.')}.")
+
+
+def _reader_of(file: SourceFile) -> Any:
+    """Imported late, since most readers need an extra."""
+    return import_module(f"dpmk.ingest.readers.{file.kind}")
 
 
 def _checked(found: FoundSet) -> Finding:
@@ -81,10 +91,25 @@ def _by_file(
             if streamed or len(packs) == 1:  # nothing to share out
                 yield from ((file, read_file(file, options)) for pack in packs for file in pack)
                 continue
-            from dpmk.cluster.connect import connect  # Dask takes half a second to import
+            tasks = deque((number, pack, options) for number, pack in enumerate(packs))
+            if client in (None, ClusterSettings()) and "distributed" not in sys.modules:
+                yield from _while_quick(tasks)
+            if tasks:
+                from dpmk.cluster.connect import connect
 
-            cluster = cluster or stack.enter_context(connect(client))
-            yield from _on_cluster(cluster, [(n, pack, options) for n, pack in enumerate(packs)])
+                cluster = cluster or stack.enter_context(connect(client))
+                yield from _on_cluster(cluster, tasks)
+
+
+def _while_quick(tasks: deque[_Task]) -> Iterator[tuple[SourceFile, list[Finding]]]:
+    """Take tasks for as long as the rest look like less work than importing and starting Dask."""
+    _reader_of(tasks[0][1][0])  # its import is no measure of the work
+    seconds, n_done = 0.0, 0
+    while tasks and seconds * len(tasks) <= _QUICK_SECONDS * n_done:
+        task, started = tasks.popleft(), time.monotonic()
+        findings = read_task(None, task)
+        seconds, n_done = seconds + time.monotonic() - started, n_done + 1
+        yield from zip(task[1], findings, strict=True)
 
 
 def _task_limits(file: SourceFile) -> tuple[int, int]:
@@ -107,14 +132,14 @@ def _pack(
 
 
 def _on_cluster(
-    cluster: "Cluster", tasks: list[_Task]
+    cluster: "Cluster", tasks: Sequence[_Task]
 ) -> Iterator[tuple[SourceFile, list[Finding]]]:
     """Results that come early wait for their turn. Rounds keep a slow file from piling them up."""
     from dpmk.cluster.window import run_tasks
 
     n_threads = max(sum(cluster.threads().values()), 1)
     limits = max(_ROUND_BYTES, n_threads * _TASK_BYTES), n_threads * _ROUND_TASKS_PER_THREAD
-    early, turn = {}, 0
+    early, turn = {}, tasks[0][0]
     for tasks_now in _pack(tasks, lambda task: sum(file.size for file in task[1]), *limits):
         for (number, files, _), findings in run_tasks(cluster, read_task, None, tasks_now):
             early[number] = zip(files, findings, strict=True)

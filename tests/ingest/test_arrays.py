@@ -151,6 +151,13 @@ def test_side_arrays_that_do_not_fit_are_refused(source, sets, read, sides, mess
         read(source)
 
 
+def test_a_mask_of_something_else_can_be_passed_over(source, sets, read):
+    np.savez(source / "x.npz", features=sets[0], mask=np.ones((9, 9)))
+    with pytest.raises(InputError, match="--padding none"):
+        read(source)
+    assert read(source, padding="none") == {"x.npz": sets[0].tolist()}
+
+
 def test_matlab_cells_are_sets(source, sets, read):
     cells = np.empty(4, object)
     cells[:] = [*sets, np.empty((0, 0))]

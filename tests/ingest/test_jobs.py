@@ -1,3 +1,4 @@
+import sys
 import time
 
 import numpy as np
@@ -57,6 +58,15 @@ def test_order_is_kept_on_a_cluster_and_among_large_files(source, store, monkeyp
         result = ingest_files(source, store, client=cluster.client)
         assert cluster.client.cluster.workers[0].state.executed_count == 10
     assert numbers_in(result.store) == list(range(20))
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+def test_a_job_begun_without_dask_keeps_its_order(source, store, monkeypatch, seconds):
+    monkeypatch.delitem(sys.modules, "distributed")
+    monkeypatch.setattr(reading, "_TASK_FILES", 2)
+    monkeypatch.setattr(reading, "_QUICK_SECONDS", seconds)
+    save_files(source, range(7))
+    assert numbers_in(ingest_files(source, store).store) == list(range(7))
 
 
 def test_append_reads_only_new_files(source, store, files_read):

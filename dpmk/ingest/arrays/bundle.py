@@ -136,7 +136,7 @@ def _finished(values: Any, name: str, options: Options, transposed: bool) -> np.
 
 def _side(role: str, arrays: Arrays, options: Options, stack: ExitStack | None = None) -> Any:
     """An array that goes with the features: the one that a flag names, or one of a usual name."""
-    is_overruled = options.lengths or options.mask or options.padding_value() is not None
+    is_overruled = options.lengths or options.mask or (role == "mask" and options.padding)
     if (given := getattr(options, role) if role in ("lengths", "mask", "labels") else None) is None:
         if is_overruled and role in ("lengths", "offsets", "mask"):
             return None

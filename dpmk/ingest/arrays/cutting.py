@@ -60,7 +60,10 @@ def cut_padded(
     if lengths is not None and (len(lengths) != n_sets or (lengths > size).any()):
         raise InputError(f"its {n_sets:,} sets need as many lengths, each of at most {size:,}.")
     if mask is not None and tuple(mask.shape) not in ((n_sets, size), (n_sets, size, 1)):
-        raise InputError(f"its mask has shape {mask.shape}, but must be {(n_sets, size)}.")
+        raise InputError(
+            f"its mask has shape {mask.shape}, but must be {(n_sets, size)}. "
+            "If it does not mark padding, give --padding none."
+        )
     check_set_bytes(row_bytes(array), "0")
     step = max(BATCH_BYTES // row_bytes(array), 1)
     for first in range(0, n_sets, step):
