@@ -5,8 +5,10 @@ FROM python:3.13-slim
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY dpmk dpmk
+# The dependencies' versions are pyproject.toml's to state.
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[s3]"
-COPY deploy/with-tls deploy/make-certificates /usr/local/bin/
+COPY deploy/with-tls /usr/local/bin/
 
 # Any user id may run the image, and Numba needs somewhere to keep compiled code.
 ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba

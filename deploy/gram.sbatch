@@ -3,7 +3,7 @@
 #
 # Runs one Gram job on a private TLS cluster that lives in this allocation: a worker for each task,
 # and the scheduler and the client on the first node. Submit it from a folder that all nodes share,
-# with dpmk on PATH. Outside the checkout, set DPMK_DEPLOY to this folder. Submit it again to resume.
+# with dpmk on PATH. Outside the checkout, set DPMK_DEPLOY to this folder. Resubmit to resume.
 #SBATCH --job-name=dpmk-gram
 #SBATCH --ntasks=4
 #SBATCH --cpus-per-task=4
@@ -28,12 +28,15 @@ fi
 network=(--protocol tls ${DPMK_INTERFACE:+--interface "$DPMK_INTERFACE"})
 
 private=$(mktemp -d "$PWD/.dpmk-cluster-$SLURM_JOB_ID-XXXXXX")
-servers=()
 stop() {
-    for ((last = ${#servers[@]} - 1; last >= 0; last--)); do
-        kill "${servers[last]}" 2>/dev/null || true
-        wait "${servers[last]}" || true
+    # The scheduler takes its workers with it. Only if they linger is their step cancelled.
+    kill "${scheduler:-}" 2>/dev/null || true
+    for _ in {1..50}; do
+        kill -0 "${workers:-}" 2>/dev/null || break
+        sleep 0.2
     done
+    kill "${workers:-}" 2>/dev/null || true
+    wait
     rm -r "$private"
 }
 trap stop EXIT
@@ -44,11 +47,11 @@ scheduler_file=(--scheduler-file "$private/scheduler.json")
 export DASK_LOGGING__DISTRIBUTED=${DASK_LOGGING__DISTRIBUTED:-warning}
 
 "${secured[@]}" dask scheduler "${scheduler_file[@]}" "${network[@]}" --port 0 &
-servers+=($!)
+scheduler=$!
 # Neither a lost worker nor its node should end the others.
 srun --cpus-per-task "$threads" --kill-on-bad-exit=0 --wait=0 --no-kill \
     "${secured[@]}" dask worker "${scheduler_file[@]}" "${network[@]}" \
     --nworkers 1 --nthreads "$threads" --memory-limit "$memory" &
-servers+=($!)
+workers=$!
 
 "${secured[@]}" dpmk gram "${scheduler_file[@]}" --wait-for-workers "${SLURM_NTASKS:-1}" "$@"

@@ -72,7 +72,7 @@ spec:
           containers:
             - name: worker
               image: *image
-              args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "4", --memory-limit, 8GiB]
+              args: [dask, worker, --nthreads, "4", --memory-limit, 8GiB]
               env: [*address, *patience]
               resources:
                 requests: { cpu: "4", memory: 8Gi }

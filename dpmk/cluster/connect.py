@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 ClientLike: TypeAlias = Client | ClusterSettings | None
 POLL_SECONDS = 0.2
-_CURE = "Every machine needs the same dpmk, and the same stores at the same paths."
+_CURE = "Every machine needs the same dpmk and Python, and the same stores at the same paths."
 _LOST_CONNECTION = (OSError, CancelledError)
 
 _LOCAL_CONFIGURATION = {

@@ -1,5 +1,6 @@
 """Checks that each worker, however late it joins, runs the same code and sees the same stores."""
 
+import sysconfig
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,10 +25,14 @@ Check = Callable[[], str | None]
 
 @cache
 def code_identity() -> str:
-    """The version, and a digest of the source, since a checkout changes under one version."""
+    """The version, and a digest of the source, since a checkout changes under one version.
+
+    And Python's version, since Dask sends bytecode, which crashes any other.
+    """
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     source = "".join(file.read_text(encoding="utf-8") for file in files)
-    return f"{version('dpmk')} ({xxhash.xxh32_hexdigest(source.encode())})"
+    digest, python = xxhash.xxh32_hexdigest(source.encode()), sysconfig.get_python_version()
+    return f"{version('dpmk')} ({digest}) on Python {python}"
 
 
 def same_code() -> Check:

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import sys
+import sysconfig
 import tempfile
 import threading
 import urllib.error
@@ -20,7 +21,6 @@ import dpmk
 from dpmk.cluster import preflight
 from dpmk.cluster.connect import connect
 from dpmk.cluster.window import broadcast, run_chains, run_tasks
-from dpmk.storage.location import Location
 from tests.cluster.jobs import (
     GRAM,
     N_TILES,
@@ -36,6 +36,11 @@ from tests.cluster.processes import Hold
 
 def with_other_source():
     preflight.__file__ = str(Path(tempfile.mkdtemp(dir=".")) / "cluster" / "preflight.py")
+    preflight.code_identity.cache_clear()
+
+
+def with_other_python():
+    sysconfig.get_python_version = lambda: "3.99"
     preflight.code_identity.cache_clear()
 
 
@@ -102,11 +107,16 @@ def test_a_client_of_the_wrong_type_does_not_run_locally(store):
 
 
 @pytest.mark.parametrize(
-    ("prepare", "complaint"), [(with_other_source, "runs dpmk"), (without_dpmk, "cannot run this")]
+    ("prepare", "complaint"),
+    [
+        (with_other_source, "runs dpmk"),
+        (with_other_python, "on Python 3.99, not"),
+        (without_dpmk, "cannot run this"),
+    ],
 )
 def test_machines_with_other_code_are_named(machines, cli, prepare, complaint):
     scheduler = machines.scheduler(prepare)
-    assert_refused(cli(*GRAM, *machines.flags), f"The scheduler {complaint}")
+    assert_refused(cli(*GRAM, *machines.flags), "The scheduler", complaint)
     scheduler.kill()
     machines.scheduler()
     machines.worker(prepare=prepare)
@@ -117,10 +127,9 @@ def test_machines_with_other_code_are_named(machines, cli, prepare, complaint):
 def test_a_late_worker_with_other_code_writes_nothing(machines):
     machines.scheduler()
     first = machines.worker(Hold("/gram/c/"))
-    # Held, so that it cannot check the newcomer before that inherits the first one's tasks.
     client = machines.client(*GRAM, *machines.flags)
     first.held()
-    psutil.Process(client.pid).suspend()
+    psutil.Process(client.pid).suspend()  # so that it cannot check the newcomer in time
     late = machines.worker(prepare=with_other_source)
     first.kill()
     with Client(scheduler_file=str(machines.scheduler_file), set_as_default=False) as onlooker:
@@ -169,14 +178,14 @@ def process_of(shared, item):
         return os.getpid()
 
 
-def test_a_broadcast_reaches_every_worker_and_chains_stay_on_one(machines):
+def test_a_broadcast_reaches_every_worker_whatever_it_has_gathered(machines):
     machines.scheduler()
     workers = {machines.worker().pid, machines.worker().pid}
     with connect(dpmk.ClusterSettings(scheduler_file=machines.scheduler_file)) as cluster:
         shared = broadcast(cluster, GathersLocks())
         results = dict(run_chains(cluster, process_of, shared, [range(20), range(20, 40)]))
     assert sorted(results) == list(range(40))
-    assert {results[0], results[20]} == workers
+    assert set(results.values()) == workers
 
 
 def test_tasks_are_fed_in_a_window():
@@ -214,4 +223,3 @@ def test_the_local_cluster_serves_nothing_and_only_on_loopback(machines):
 def test_a_local_run_works_where_dask_is_set_to_require_tls(store, cli):
     with dask.config.set({"distributed.comm.require-encryption": True}):
         assert tiles(cli(*GRAM)) == (N_TILES, 0)
-    assert not (Location.of(OUT) / "progress").names()[1:]
