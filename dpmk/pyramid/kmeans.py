@@ -21,14 +21,14 @@ class Tree(NamedTuple):
     paths: np.ndarray  # (depth + 1, members): each member's node at each depth
 
 
-def most_nodes(n_members: int, branching: int, depth: int) -> int:
+def _most_nodes(n_members: int, branching: int, depth: int) -> int:
     """The smaller of a full tree's size, and ample room for the bins that the members can fill."""
     return min(sum(branching**level for level in range(depth + 1)), 2 * n_members + 1)
 
 
 def grow_tree(points: Points, members: np.ndarray, branching: int, depth: int) -> Tree:
     """A tree on the points that `members` lists, in random order."""
-    capacity = most_nodes(len(members), branching, depth)
+    capacity = _most_nodes(len(members), branching, depth)
     centres = aligned_zeros((capacity, points.rough.shape[1]), np.float32)
     children = np.zeros((capacity, 2), np.int64)
     so_far = read_only(centres), read_only(children)

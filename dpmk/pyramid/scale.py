@@ -52,7 +52,7 @@ def choose_side(
         return side
     # Repeated features match at any side, so only the share of the others counts.
     repeated = matched_at(side / 2**MOST_HALVINGS)
-    allowed = repeated + MOST_MATCHED_AT_FINEST * max(1 - repeated, 0)
+    allowed = repeated + MOST_MATCHED_AT_FINEST * (1 - repeated) + 1e-9  # the shares are rounded
     if matched <= allowed:
         return side
     side /= 2

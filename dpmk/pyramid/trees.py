@@ -49,7 +49,9 @@ def descend(
     """
     for index in range(len(rows)):
         first, count = children[nodes[index], 0], children[nodes[index], 1]
-        if count:
+        if count == 1:
+            nodes[index] = first
+        elif count:
             nodes[index] = _nearest(points, rows[index], centres, first, first + count)
 
 

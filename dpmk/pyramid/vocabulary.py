@@ -1,8 +1,10 @@
 """Vocabulary-guided pyramids: nested bins from hierarchical k-means on a sample."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,12 +12,11 @@ import numpy as np
 from dpmk.errors import InputError
 from dpmk.pyramid.grids import Grids
 from dpmk.pyramid.jit import read_only
-from dpmk.pyramid.kmeans import grow_tree, most_nodes
+from dpmk.pyramid.kmeans import Tree, grow_tree
 from dpmk.pyramid.parameters import MAX_GRID_VALUES, KernelParameters
 from dpmk.pyramid.preparation import Preparation
 from dpmk.pyramid.sample import Sample
 from dpmk.pyramid.scale import median_distance, reined_in, round_to_8_bits, typical_point
-from dpmk.pyramid.sets import offsets_of
 from dpmk.pyramid.trees import Points, descend, padded
 
 MEMBERS_PER_LEAF = 8
@@ -47,23 +48,19 @@ class VocabularyGrids(Grids):
     @classmethod
     def fit(cls, parameters: KernelParameters, preparation: Preparation, sample: Sample) -> Self:
         rng = np.random.default_rng([parameters.seed, 0])
-        n_members = _count_members(parameters, sample)
         centre, unit, points = _sample_points(parameters, sample, rng)
-        centres, children, diameters = [], [], None
-        for _ in range(parameters.n_pyramids):
-            members = rng.choice(len(points.exact), n_members, replace=False)
-            tree = grow_tree(points, members, parameters.branching, parameters.n_levels - 1)
-            centres.append(tree.centres)
-            children.append(tree.children)
-            if diameters is None:  # the trees are alike, so one speaks for all
-                diameters = _median_diameters(points.exact, members, tree.paths, rng)
-        assert diameters is not None
-        sizes = np.array([len(nodes) for nodes in children])
-        roots, links = offsets_of(sizes)[:-1], np.concatenate(children)
-        links[:, 0] += np.repeat(roots, sizes)
+        members, first = _grow(parameters, points, rng)
+        if parameters.n_pyramids * (first.centres.size + first.children.size) > MAX_GRID_VALUES:
+            raise InputError(
+                f"The vocabulary would hold over {MAX_GRID_VALUES:,} values. Use fewer trees or "
+                "levels, or less branching."
+            )
+        # The trees are alike, so the first speaks for all.
+        diameters = _median_diameters(points.exact, members, first.paths, rng)
+        others = (_grow(parameters, points, rng)[1] for _ in range(parameters.n_pyramids - 1))
+        forest = _join(chain([first], others))
         weights = np.array(parameters.weights or _weights_for(diameters))
-        forest = np.concatenate(centres), links, roots, diameters
-        return cls(parameters, preparation, len(centre), weights, centre, unit, *forest)
+        return cls(parameters, preparation, len(centre), weights, centre, unit, *forest, diameters)
 
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
         keys = np.empty((self.n_pyramids, self.n_levels - 1, len(features)), np.uint64)
@@ -94,18 +91,24 @@ class VocabularyGrids(Grids):
         return read_only(padded(self.centres)), read_only(self.children)
 
 
-def _count_members(parameters: KernelParameters, sample: Sample) -> int:
-    """How many of the sample's features each tree is grown on."""
-    (n_features, d), depth = sample.features.shape, parameters.n_levels - 1
-    wanted = max(MEMBERS_PER_LEAF * parameters.branching**depth, LEAST_MEMBERS)
-    n_members = min(wanted, MOST_MEMBERS, n_features)
-    n_nodes = parameters.n_pyramids * most_nodes(n_members, parameters.branching, depth)
-    if n_nodes * (d + 4) > MAX_GRID_VALUES:
-        raise InputError(
-            f"The vocabulary could hold over {MAX_GRID_VALUES:,} values. Use fewer trees or "
-            "levels, or less branching."
-        )
-    return n_members
+def _grow(
+    parameters: KernelParameters, points: Points, rng: np.random.Generator
+) -> tuple[np.ndarray, Tree]:
+    """A fresh draw from the points, and a tree on it."""
+    branching, depth, n_points = parameters.branching, parameters.n_levels - 1, len(points.exact)
+    wanted = max(MEMBERS_PER_LEAF * branching**depth, LEAST_MEMBERS)
+    members = rng.choice(n_points, min(wanted, MOST_MEMBERS, n_points), replace=False)
+    return members, grow_tree(points, members, branching, depth)
+
+
+def _join(trees: Iterable[Tree]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The trees' centres and children end to end, and their roots."""
+    centres, children, roots = [], [], [0]
+    for tree in trees:
+        centres.append(tree.centres)
+        children.append(tree.children + np.array([roots[-1], 0]))
+        roots.append(roots[-1] + len(tree.centres))
+    return np.concatenate(centres), np.concatenate(children), np.array(roots[:-1])
 
 
 def _sample_points(
