@@ -97,7 +97,8 @@ def _median_length(gaps: np.ndarray, projections: np.ndarray | None) -> float:
     if projections is None:
         return float(np.median(np.abs(gaps).sum(axis=1)))
     some = projections[: max(1, MOST_DIRECTIONS // projections.shape[1])]
-    return float(np.median(np.abs(gaps @ some.transpose(0, 2, 1)).sum(axis=2).mean(axis=0)))
+    projected = np.einsum("nd,hkd->hnk", gaps, some)  # waking BLAS's threads would take longer
+    return float(np.median(np.abs(projected).sum(axis=2).mean(axis=0)))
 
 
 def _share_matched(keys: np.ndarray, sizes: np.ndarray) -> float:

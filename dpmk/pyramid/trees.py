@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dpmk.pyramid import simd
 from dpmk.pyramid.jit import aligned_zeros, compiled, inlined, read_only
@@ -91,7 +90,7 @@ def _exactly_nearest(
     return nearest
 
 
-@intrinsic
+@simd.intrinsic
 def _total(_: Any, vector: Any) -> Any:
     """The sum of a float32 vector's lanes, in whatever order is fastest."""
 

@@ -1,6 +1,6 @@
 """Shifted uniform grids, on random projections (DAPMK) or on the features themselves (PMK)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -40,10 +40,6 @@ class UniformGrids(Grids):
         else:
             shifts, centre = np.zeros((1, d)), np.zeros(d)
         weights = np.array(parameters.weights or 0.5 ** np.arange(n_levels))
-        unit = cls(parameters, preparation, d, weights, centre, projections, shifts, 1.0)
-
-        def with_side(side: float) -> Self:
-            return replace(unit, shifts=shifts * side, finest_side=side)
 
         def finest_keys(side: float) -> np.ndarray:
             first = None if projections is None else projections[:1]
@@ -53,9 +49,10 @@ class UniformGrids(Grids):
                 keys, _ = binning.bin_keys(binner, reined_in(sample, side) + centre, n_levels=1)
             return keys[0, 0]
 
-        if isinstance(parameters.finest_side, float):
-            return with_side(parameters.finest_side)
-        return with_side(choose_side(sample, projections, finest_keys, rng))
+        side = parameters.finest_side
+        if isinstance(side, str):
+            side = choose_side(sample, projections, finest_keys, rng)
+        return cls(parameters, preparation, d, weights, centre, projections, shifts * side, side)
 
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
         return binning.bin_keys(self._binner, features, self.n_levels - 1)
