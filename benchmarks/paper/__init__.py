@@ -1,0 +1,1 @@
+"""The kernels' quality: the paper's experiments, the defaults, and the rivals."""
