@@ -8,6 +8,7 @@ from .errors import DamagedError as DamagedError
 from .errors import DpmkError as DpmkError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
+from .estimators.encoding import PyramidEncoder as PyramidEncoder
 from .estimators.itml import ITML as ITML
 from .estimators.kernels import DAPMK as DAPMK
 from .estimators.kernels import PMK as PMK
@@ -32,6 +33,10 @@ from .evaluate.svm import train_svm as train_svm
 from .ingest.api import ingest_files as ingest_files
 from .pyramid.cost import matching_cost as matching_cost
 from .pyramid.grids import Grids as Grids
+from .search.building import build_index as build_index
+from .search.index import Found as Found
+from .search.index import Index as Index
+from .search.index import open_index as open_index
 from .search.learning import learn_metric as learn_metric
 from .search.metric import Metric as Metric
 from .search.metric import apply_metric as apply_metric
