@@ -14,6 +14,7 @@ from dask.system import cpu_count
 from distributed import Client, Scheduler, SpecCluster, Worker, default_client
 from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import silence_logging_cmgr
 
 from dpmk.cluster.preflight import Check, same_code
 from dpmk.cluster.settings import ClusterSettings
@@ -101,6 +102,8 @@ class Cluster:
 
     def _ask(self, question: str) -> Any:
         with self.reaching_scheduler():
+            if self.client.status != "running":  # asking would take as long as Dask's timeout
+                raise ConnectionError(self.client.status)
             return self.client.sync(getattr(self.client.scheduler, question))
 
 
@@ -126,8 +129,11 @@ def connect(client: ClientLike = None) -> Iterator[Cluster]:
     if given is not None:
         yield _with_workers(given, settings)
     elif named or configured:
-        with _join_scheduler(settings) as joined:
+        joined = _join_scheduler(settings)
+        try:
             yield _with_workers(joined, settings)
+        finally:
+            _close_quietly(joined)
     else:
         with _local_client(settings.workers or cpu_count()) as local:
             yield Cluster(local, settings, is_local=True)
@@ -164,13 +170,18 @@ def _join_scheduler(settings: ClusterSettings) -> Client:
         path = str(file) if file else None
         Client.__init__(client, settings.scheduler, scheduler_file=path, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
-        with suppress(Exception):
-            client.close()
+        _close_quietly(client)
         raise ClusterError(
             f"Cannot reach the scheduler: {error}. Check that it runs, its address, and, for TLS, "
             "the certificates in Dask's configuration."
         ) from error
     return client
+
+
+def _close_quietly(client: Client) -> None:
+    """Closing a client that has no scheduler would add Dask's tracebacks to our own message."""
+    with silence_logging_cmgr(logging.CRITICAL), suppress(Exception):
+        client.close()
 
 
 @contextmanager

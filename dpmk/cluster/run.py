@@ -37,6 +37,7 @@ def run_job(request: Request, client: ClientLike, progress: Progress) -> RunRepo
     if not may_resume:
         forecast.check_disk_and_client()  # before any wait for workers
     with connect(client) as cluster:
+        check_output(request.out, KINDS, None)  # again, as the wait for workers may have been long
         forecast.check_workers(cluster)
         if replaced:
             layout = _replacement(layout, Job(layout, cluster, progress).fresh_plan(), replaced)

@@ -82,6 +82,16 @@ def test_a_job_waits_for_its_scheduler_file_and_for_enough_workers(machines):
     assert_matrix(OUT, expected())
 
 
+def test_a_place_that_was_filled_during_the_wait_is_left_alone(machines):
+    machines.scheduler()
+    client = machines.client(*GRAM, *machines.flags)
+    client.wait_until(lambda: "to join" in client.read("err"))
+    dpmk.write_store(OUT, SETS[:2])
+    machines.worker()
+    assert_refused(client.outcome(), "left alone")
+    assert len(dpmk.open_store(OUT)) == 2
+
+
 def test_waiting_has_a_limit(machines, cli):
     impatient = (*GRAM, *machines.flags, "--wait-timeout", 0)
     assert_refused(cli(*impatient), "scheduler file", "--wait-timeout")
