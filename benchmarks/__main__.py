@@ -8,13 +8,15 @@ benchmarks/datasets.py describes the DATA folder. Tables go to standard output, 
 import argparse
 from pathlib import Path
 
-from benchmarks import gram, scale
+from benchmarks import gram, limits, scale, stages
 from benchmarks.bench import Bench
 
 PARTS = {
     "real": gram.real,
     "shapes": gram.other_shapes,
     "latency": gram.latency,
+    "stages": stages.stages,
+    "limits": limits.limits,
     "cluster": scale.cluster,
     "overhead": scale.overhead,
     "top-k": scale.top_k,

@@ -118,7 +118,8 @@ def real(bench: Bench) -> None:
             ours, estimator, *others = _contest(
                 bench, bench.real(name), Shape(Bench.mixed, 0), bench.rival
             )
-            stages = ours.seconds("signatures"), ours.seconds("tiles"), ours.seconds()
+            # Starting the cluster and choosing the grids count as signatures.
+            stages = ours.seconds() - ours.seconds("tiles"), ours.seconds("tiles"), ours.seconds()
             yield [name, "dpmk gram", *stages, ours.wall, gigabytes(ours)]
             yield [
                 name,
