@@ -15,10 +15,11 @@ _EQUAL_SIZES_TO_SUSPECT = 20
 class Admission:
     """Lets through the sets that fit those before them, and keeps account of the rest.
 
-    `dimension` and `columns` start as a store's, or are taken from the first set.
+    `dimension` and `columns` start as a store's, or are taken from the first set. `skip_bad` is
+    None where the user has no such choice.
     """
 
-    def __init__(self, options: Options, skip_bad: bool) -> None:
+    def __init__(self, options: Options, skip_bad: bool | None) -> None:
         self.dimension = 0
         self.columns: tuple[str, ...] | None = None
         self.skipped: list[str] = []
@@ -53,7 +54,12 @@ class Admission:
 
     def _refuse(self, file: SourceFile, reason: str) -> None:
         if not self._skip_bad:
-            raise InputError(f"{file.path}: {reason}")
+            cure = (
+                ""
+                if "--" in reason or self._skip_bad is None
+                else " To go on without it, give --skip-bad."
+            )
+            raise InputError(f"{file.path}: {reason}{cure}")
         self.skipped.append(f"{file.path}: {reason}")
 
     def _fit(self, file: SourceFile, found: FoundSet) -> None:

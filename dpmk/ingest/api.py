@@ -93,7 +93,7 @@ def read_sets(
     files, _ = find_files(sources, given, extraction)
     chosen, record = _settle(files, given, extraction, naming=False)
     check_same_extraction(record, extraction, "the queries", name)
-    admission = Admission(chosen, skip_bad=False)
+    admission = Admission(chosen, skip_bad=None)
     admission.expect(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
         return [found for _, found in admission.admit(findings)]

@@ -31,7 +31,7 @@ def _load(file: SourceFile) -> np.ndarray:
     content = np.fromfile(file.path, np.uint8)
     image = cv2.imdecode(content, cv2.IMREAD_ANYDEPTH) if len(content) else None
     if image is None:
-        raise InputError("it is no image, or is cut short. Go on without it with --skip-bad.")
+        raise InputError("it is no image, or is cut short.")
     if image.dtype != np.uint8:  # a 12-bit camera's picture would be black in its top 8 of 16 bits
         image = cv2.normalize(image, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     return image
