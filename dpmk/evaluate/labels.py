@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dpmk.errors import InputError
+from dpmk.errors import InputError, StoreError
 from dpmk.ingest.findings import FoundSet, tidy
 from dpmk.ingest.labels import SideTable
 from dpmk.ingest.options import Options
+from dpmk.storage.arrays import read_array
 from dpmk.storage.columns import as_column, is_blank
+from dpmk.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -54,28 +56,53 @@ def labels_for(sets: Any, labels: Labels = None, groups: Any = None) -> Labellin
     return _join(sets.ids, Labelling(sets.labels, sets.groups), labels, groups)
 
 
-def column_labels_for(result: Any, labels: Labels = None) -> Labelling:
-    """For the columns of a result. One value for each set describes the rows alone."""
+def labels_of_both(result: Any, labels: Labels = None) -> tuple[Labelling, Labelling]:
+    """For the rows and the columns of a result. Columns that `labels` do not name keep theirs."""
+    of_rows = labels_for(result, labels)
+    if result.is_square:
+        return of_rows, of_rows
+    if not isinstance(labels, str | os.PathLike | Mapping):
+        labels = None
+    elif _has_namesakes(result):
+        log.info("Some ids name both a row and another column, so only the rows get these labels.")
+        labels = None
     stored = Labelling(result.column_labels, result.column_groups)
-    by_id = result.is_square or isinstance(labels, str | os.PathLike | Mapping)
-    return _join(result.column_ids, stored, labels if by_id else None, None, optional=True)
+    return of_rows, _join(result.column_ids, stored, labels, None, row_ids=result.ids)
+
+
+def _has_namesakes(result: Any) -> bool:
+    """Whether one id stands for different sets in two stores, as their positions do."""
+    row_codes, column_codes = encode(result.ids, result.column_ids)[1]
+    _, rows, columns = np.intersect1d(row_codes, column_codes, return_indices=True)
+    if not len(rows):
+        return False
+    reference = Location.of(result.header["against"])
+    try:
+        column_hashes = read_array(reference / f"sets/{result.plan.against}/hashes")
+    except StoreError:
+        return True
+    return bool((result.journal.hashes(result.plan)[rows] != column_hashes[columns]).any())
 
 
 def _join(
-    ids: np.ndarray, stored: Labelling, labels: Any, groups: Any, optional: bool = False
+    ids: np.ndarray, stored: Labelling, labels: Any, groups: Any, row_ids: np.ndarray | None = None
 ) -> Labelling:
+    """With `row_ids`, these are the columns of a result that has those rows."""
     found = stored if groups is None else stored._replace(groups=_aligned(groups, ids, "groups"))
     if isinstance(labels, str | os.PathLike):
         table = labels if isinstance(labels, LabelTable) else LabelTable(labels)
-        joined = _read_table(table, ids, found)
-        if joined is None and not optional:
+        joined = _read_table(table, ids, found, row_ids)
+        if joined is None and row_ids is None:
             raise InputError(
                 f"{table.path} has a row for none of the sets, whose ids are like "
                 f"{tidy(ids[0])!r}. Choose its column of ids with --join-column."
             )
         found = joined or found
     elif labels is not None:
-        found = found._replace(labels=_aligned(labels, ids, "labels"))
+        given = _aligned(labels, ids, "labels")
+        found = (
+            found if row_ids is not None and is_blank(given).all() else found._replace(labels=given)
+        )
     return Labelling(*map(_with_blanks, found))
 
 
@@ -88,9 +115,13 @@ def _aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:
     return column
 
 
-def _read_table(table: LabelTable, ids: np.ndarray, stored: Labelling) -> Labelling | None:
+def _read_table(
+    table: LabelTable, ids: np.ndarray, stored: Labelling, rivals: np.ndarray | None
+) -> Labelling | None:
     options = asdict(table)
     rows = SideTable(Options.of({"labels": os.fspath(options.pop("path")), **options}))
+    for rival in () if rivals is None or table.join_on == "group" else rivals.tolist():
+        _apply(rows, FoundSet(tidy(rival), _NO_FEATURES))  # so that no short name serves two sets
     groups = [""] * len(ids) if stored.groups is None else map(tidy, stored.groups.tolist())
     unset: Any = None  # stays where the table has no such column
     sets = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpmk.evaluate.figures import caption, check_plot_destination, new_figure
-from dpmk.evaluate.labels import NO_CODE, Labels, as_numbers
+from dpmk.evaluate.labels import NO_CODE, Labels, as_numbers, labels_of_both
 from dpmk.evaluate.predictions import Predictions
 from dpmk.evaluate.retrieval import Retrieval, class_codes
 from dpmk.evaluate.similarities import ResultLike, Similarities
@@ -58,7 +58,7 @@ def plot_matrix(
     similarities = Similarities(gram, metric)
     similarities.require_matrix("This plot")
     check_plot_destination(path, similarities.stored, labels, metric)
-    names, codes = class_codes(similarities.stored, labels)
+    names, codes = class_codes(similarities.stored, labels_of_both(similarities.stored, labels))
     if any((side == NO_CODE).any() for side in codes):
         codes = [np.where(side == NO_CODE, len(names), side) for side in codes]
         names = np.append(names.astype(object), "(no label)")

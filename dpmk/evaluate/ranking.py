@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.evaluate.labels import Labels, column_labels_for, labels_for
+from dpmk.evaluate.labels import Labels, labels_of_both
 from dpmk.evaluate.similarities import ResultLike, Similarities
 from dpmk.ingest.findings import tidy
 from dpmk.progress import Progress, silent
@@ -83,7 +83,7 @@ def rank_neighbours(
         whole_number(k, "The number of neighbours", 1), len(stored.column_ids) - stored.is_square
     )
     rows = np.arange(len(stored)) if query is None else np.array([_find(stored, query)])
-    named = labels_for(stored, labels).labels, column_labels_for(stored, labels).labels
+    named = [side.labels for side in labels_of_both(stored, labels)]
     if similarities.is_top_k:
         return Ranking(stored, rows, values.positions[rows, :k], values.scores[rows, :k], *named)
     if len(rows) * k > MOST_NEIGHBOURS:

@@ -9,11 +9,11 @@ import numpy as np
 from dpmk.errors import InputError
 from dpmk.evaluate.labels import (
     NO_CODE,
+    Labelling,
     Labels,
     as_numbers,
-    column_labels_for,
     encode,
-    labels_for,
+    labels_of_both,
 )
 from dpmk.evaluate.precision import QueryScores, score_list, score_ranking
 from dpmk.evaluate.similarities import ResultLike, Similarities
@@ -105,10 +105,11 @@ def _means(sums: np.ndarray, n_queries: int, ks: np.ndarray) -> dict[str, Any]:
     return {"map": average, "precision_at": precision_at, "n_queries": int(n_queries)}
 
 
-def class_codes(stored: Any, labels: Labels) -> tuple[np.ndarray, list[np.ndarray]]:
+def class_codes(
+    stored: Any, sides: tuple[Labelling, Labelling]
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """The classes, and those of the rows and of the columns as positions in them."""
-    of_rows = labels_for(stored, labels).labels
-    of_columns = of_rows if stored.is_square else column_labels_for(stored, labels).labels
+    of_rows, of_columns = (side.labels for side in sides)
     if of_rows is None or of_columns is None:
         raise NothingToScoreError(
             f"The {'sets' if of_rows is None else 'columns'} of {stored.location} have no labels. "
@@ -129,7 +130,8 @@ class _Judge:
 
     def __init__(self, similarities: Similarities, labels: Labels, other_groups: bool) -> None:
         self._values, stored = similarities.values, similarities.stored
-        self.names, (self.classes, self._column_classes) = class_codes(stored, labels)
+        sides = labels_of_both(stored, labels)
+        self.names, (self.classes, self._column_classes) = class_codes(stored, sides)
         self.is_query = (self.classes != NO_CODE) & ~similarities.seen
         if similarities.seen.any() and not self.is_query.any():
             raise NothingToScoreError(
@@ -140,7 +142,7 @@ class _Judge:
         self._members = _members(self._column_classes, len(self.names))
         self._is_square, self._groups = stored.is_square, np.full(len(stored), NO_CODE)
         if other_groups:
-            groups = labels_for(stored, labels).groups, column_labels_for(stored, labels).groups
+            groups = sides[0].groups, sides[1].groups
             if groups[0] is None or groups[1] is None:
                 raise InputError("The sets have no groups. Give them with --labels.")
             names, (self._groups, of_columns) = encode(groups[0], groups[1])

@@ -1,11 +1,12 @@
 """The similarities that a stage reads: a stored result, as it is or under a learned metric."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from dpmk.errors import InputError
 from dpmk.storage.describe import open_result
+from dpmk.storage.gram import Gram
 from dpmk.storage.location import PathLike
 from dpmk.storage.neighbours import Neighbours
 from dpmk.storage.result import Result
@@ -28,7 +29,7 @@ class Similarities:
             from dpmk.search.metric import apply_metric
 
             self.require_matrix("A metric")
-            self.values = apply_metric(self.stored, metric)
+            self.values = apply_metric(cast(Gram, self.stored), metric)
             self.seen = self.values.seen
 
     def require_matrix(self, user: str) -> None:

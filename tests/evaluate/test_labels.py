@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.evaluate.labels import Labelling, LabelTable, column_labels_for, encode, labels_for
+from dpmk.evaluate.labels import Labelling, LabelTable, encode, labels_for, labels_of_both
 from dpmk.evaluate.outcome import outcome_of
 
 
@@ -39,8 +39,21 @@ def test_stored_groups_give_way_only_to_a_column_that_is_asked_for(gram, new_sto
 
 
 def test_columns_keep_their_labels_unless_the_table_names_them(rectangle, table):
-    assert column_labels_for(rectangle, table("id,y", "s1-0,x")).labels[0] == "ant"
-    assert column_labels_for(rectangle, table("id,y", "s1-0,x", "s0-0,z")).labels[0] == "z"
+    assert labels_of_both(rectangle, table("id,y", "s1-0,x"))[1].labels[0] == "ant"
+    assert labels_of_both(rectangle, {"s1-0": "x"})[1].labels[0] == "ant"
+    assert labels_of_both(rectangle, table("id,y", "s1-0,x", "s0-0,z"))[1].labels[0] == "z"
+
+
+def test_a_row_never_lends_its_label_to_another_set_of_its_name(store, gram, table, tmp_path):
+    def rectangle(name, position, ids):
+        dpmk.write_store(tmp_path / name, [store[position]], ids=ids)
+        return dpmk.compute_gram(tmp_path / name, against=gram)
+
+    path = table("id,y", "s0-0,x")
+    assert labels_of_both(rectangle("same", 0, ["s0-0"]), path)[1].labels[0] == "x"
+    assert labels_of_both(rectangle("other", 1, ["s0-0"]), path)[1].labels[0] == "ant"
+    with pytest.raises(dpmk.InputError, match="both match"):
+        labels_of_both(rectangle("deeper", 1, ["new/s0-0"]), path)
 
 
 def test_a_mapping_is_joined_by_id(gram):
