@@ -82,7 +82,7 @@ def open_writer(
     check_output(root, ["features"], None)  # before a lock is put in someone else's folder
     with sole_writer(root), ExitStack() as stack:
         header = read_header(root) or {"writing": {"whole_sets": 0}}
-        writing = header.get("writing")
+        writing = header.get("writing") or {}
         is_whole = not writing or writing["whole_sets"]
         if not (append and is_whole):
             check_output(root, ["features"], _MEMBERS)
