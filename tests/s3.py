@@ -9,6 +9,7 @@ import time
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -87,8 +88,11 @@ def s3_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seaweedfs")
     names = [f"{service}.port{kind}" for service in _SERVICES for kind in ("", ".grpc")]
     ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    # One volume at a time: a new master makes the second wait for a quarter of a minute.
+    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(_command(folder, ports), cwd=folder, stdout=log, stderr=log)
+        command = _command(folder, ports)
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         _wait_until_listening(process, ports["s3.port"], folder / "log")
         server = S3Server(f"http://127.0.0.1:{ports['s3.port']}", process.pid)
@@ -99,6 +103,9 @@ def s3_server(tmp_path_factory):
     finally:
         process.kill()
         process.wait()
+        for service in _SERVICES:
+            port = ports[f"{service}.port.grpc"]
+            Path(f"/tmp/seaweedfs-{service}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 @pytest.fixture

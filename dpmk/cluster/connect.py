@@ -98,7 +98,9 @@ class Cluster:
         except Exception as error:
             if self.client.status == "running" and not isinstance(error, _LOST_CONNECTION):
                 raise
-            raise ClusterError("Lost the scheduler. Run the job again to resume it.") from error
+            raise ClusterError(
+                "The scheduler has gone, or dropped the job. Run it again to resume."
+            ) from error
 
     def _ask(self, question: str) -> Any:
         with self.reaching_scheduler():

@@ -9,7 +9,7 @@ import uuid
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -101,6 +101,8 @@ def _attempt(
         return function(shared and shared.open(), item)
     except DpmkError as error:
         return error
+    except OSError as error:  # raised, it would look like a lost connection
+        return DpmkError(str(error))
     except MemoryError:
         return ClusterError(f"A worker ran out of memory. {_MEMORY_CURE}")
 
@@ -175,13 +177,12 @@ class _Window(Generic[Item, Result]):
             while True:
                 futures.append(self._finished.get_nowait())
         try:
-            results = self._gather(futures) if futures else []
+            with self._cluster.reaching_scheduler():
+                results = self._gather(futures) if futures else []
         except KilledWorker as error:
             raise ClusterError(
                 f"Several workers died on the same task, most likely out of memory. {_MEMORY_CURE}"
             ) from error
-        except CancelledError as error:
-            raise ClusterError("The scheduler dropped the job. Run it again to resume.") from error
         return [(self._running.pop(f)[0], r) for f, r in zip(futures, results, strict=True)]
 
     def _gather(self, futures: list[Future]) -> list[Any]:

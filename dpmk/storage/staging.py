@@ -25,17 +25,20 @@ def swap_in(staging: Location, out: Path) -> None:
     """Put a finished result in its place, and drop the old one and abandoned attempts."""
     check_output(Location(str(out)), KINDS, MEMBERS)  # hours may have passed since the first look
     discarded = list(out.parent.glob(glob.escape(_prefix(out)) + "old-*"))
+    overtaken = StoreError(f"Another run has just replaced {out}. Run the job again to check it.")
     if not Journal(staging).finished_plan():
-        raise StoreError(f"Another run has just replaced {out}. Run the job again to check it.")
+        raise overtaken
     old = _name_for_old(out)
     with Location(str(out)).explaining("replace"):
         if out.exists():
             out.rename(old)
         try:
             Path(staging.address).rename(out)
-        except BaseException:  # a rival run took it, or Ctrl-C came
+        except BaseException as error:  # a rival run took it, or Ctrl-C came
             with suppress(OSError):
                 old.rename(out)
+            if isinstance(error, FileNotFoundError):
+                raise overtaken from error
             raise
     for attempt in stagings_of(out):
         with suppress(OSError):  # renamed first, so that its run cannot swap in half of it

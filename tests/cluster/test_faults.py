@@ -226,7 +226,7 @@ def test_the_slower_of_two_equal_overwrites_leaves_the_result_in_place(machines,
     flags = ("--seed", 1, "--overwrite")
     slower = machines.client(*ALONE, *flags, trap=Hold("dpmk-old")).held()
     assert tiles(cli(*GRAM, *flags)) == (0, N_TILES)
-    assert_refused(slower.release().outcome(), OUT)
+    assert_refused(slower.release().outcome(), "Another run")
     assert_matrix(out, expected(seed=1))
 
 
