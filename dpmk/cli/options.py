@@ -88,6 +88,10 @@ def _kernel_parameters(
         bool | None,
         _kernel("--binarize", help="For a vocabulary, cut each column at its median."),
     ] = None,
+    balance: Annotated[
+        float | None,
+        _kernel(help="For a vocabulary, even out the columns' spreads: 0 to 1.", show_default="0"),
+    ] = None,
     max_features: Annotated[
         int | None, _kernel(help="Use a seeded sample of this many features of a larger set.")
     ] = None,
@@ -109,6 +113,7 @@ def _kernel_parameters(
         "standardize": standardize,
         "unit_length": unit_length,
         "binarize": binarize,
+        "balance": balance,
         "max_features": max_features,
         "seed": seed,
     }

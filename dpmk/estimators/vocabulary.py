@@ -16,6 +16,7 @@ class VocabularyPMK(SetKernel):
     n_levels : the levels of each pyramid. The last is a single bin.
     weights : the worth of a match at each level; by default from its median bin diameter.
     binarize : keep of each value only whether it is above its column's median.
+    balance : divide each column by its spread to this power, from 0 to 1.
 
     The other parameters are `DAPMK`'s.
 
@@ -38,6 +39,7 @@ class VocabularyPMK(SetKernel):
         random_state: Any = 0,
         *,
         binarize: bool = False,
+        balance: float = 0.0,
         standardize: bool = False,
         unit_length: bool = False,
         max_features: int | None = None,
@@ -51,6 +53,7 @@ class VocabularyPMK(SetKernel):
         self.grids = grids
         self.random_state = random_state
         self.binarize = binarize
+        self.balance = balance
         self.standardize = standardize
         self.unit_length = unit_length
         self.max_features = max_features
@@ -58,4 +61,4 @@ class VocabularyPMK(SetKernel):
 
     def _own_parameters(self) -> dict[str, Any]:
         sizes = {"branching": self.branching, "n_pyramids": self.n_trees}
-        return {"kind": "vocabulary", "binarize": self.binarize, **sizes}
+        return {"kind": "vocabulary", "binarize": self.binarize, "balance": self.balance, **sizes}

@@ -33,6 +33,7 @@ class KernelParameters:
     seed: int = 0
     branching: int = 5
     binarize: bool = False
+    balance: float = 0.0
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -43,7 +44,6 @@ class KernelParameters:
         else:
             counted = "projections" if self.kind == "dapmk" else "trees"
             self._check_whole("n_pyramids", f"The number of {counted}", 1, MAX_PYRAMIDS)
-        self._check_whole("branching", "The branching", 2, MAX_BRANCHING)
         self._check_whole("n_levels", "The number of levels", 1, MAX_LEVELS)
         self._check_whole("seed", "The seed", 0, 2**63 - 1)
         if self.max_features is not None:
@@ -52,16 +52,25 @@ class KernelParameters:
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
             self._set(name, bool(getattr(self, name)))
-        if self.binarize and self.kind != "vocabulary":
-            raise InputError(f"Only the vocabulary kernel can binarize, not {self.kind}.")
+        self._check_vocabulary()
         if self.finest_side != "auto":
             self._set("finest_side", _checked_side(self.finest_side))
-            if self.kind == "vocabulary":
-                raise InputError(
-                    "A vocabulary has no finest side. More levels or branching make finer bins."
-                )
         if self.weights is not None:
             self._set("weights", _checked_weights(self.weights, self.n_levels))
+
+    def _check_vocabulary(self) -> None:
+        self._check_whole("branching", "The branching", 2, MAX_BRANCHING)
+        if not isinstance(self.balance, numbers.Real) or not 0 <= float(self.balance) <= 1:
+            raise InputError(f"The balance must be a number from 0 to 1, not {self.balance!r}.")
+        self._set("balance", float(self.balance))
+        if self.kind != "vocabulary" and (self.binarize or self.balance):
+            raise InputError(f"Only the vocabulary can binarize or balance, not {self.kind}.")
+        if self.binarize and self.balance:
+            raise InputError("Binarized columns are balanced already. Drop one of the two options.")
+        if self.kind == "vocabulary" and self.finest_side != "auto":
+            raise InputError(
+                "A vocabulary has no finest side. More levels or branching make finer bins."
+            )
 
     def _check_whole(self, name: str, title: str, least: int, most: int) -> None:
         self._set(name, whole_number(getattr(self, name), title, least, most))

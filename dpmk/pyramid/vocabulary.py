@@ -32,23 +32,23 @@ _VALUES_AT_ONCE = 2**19  # enough that a tree in the cache serves many features
 class VocabularyGrids(Grids):
     """Each pyramid is a tree, down which a point goes from each node to its nearest child.
 
-    A feature x is the point (x - centre) / unit or, when binarizing, x > centre. The root is the
+    A feature x is the point (x - centre) * scales or, when binarizing, x > centre. The root is the
     top level. A node without children is also the bin at all finer levels.
     """
 
     SAMPLE_RUNS: ClassVar[int] = 256
 
     centre: np.ndarray  # (d,)
-    unit: float  # a power of two
+    scales: np.ndarray  # (d,)
     centres: np.ndarray  # (nodes, d) float32, tree after tree
     children: np.ndarray  # (nodes, 2): the first child, and how many there are
     roots: np.ndarray  # (H,)
-    diameters: np.ndarray  # (L,) each level's median bin diameter, as a multiple of `unit`
+    diameters: np.ndarray  # (L,) each level's median bin diameter, between points
 
     @classmethod
     def fit(cls, parameters: KernelParameters, preparation: Preparation, sample: Sample) -> Self:
         rng = np.random.default_rng([parameters.seed, 0])
-        centre, unit, points = _sample_points(parameters, sample, rng)
+        centre, scales, points = _sample_points(parameters, sample, rng)
         members, first = _grow(parameters, points, rng)
         if parameters.n_pyramids * (first.centres.size + first.children.size) > MAX_GRID_VALUES:
             raise InputError(
@@ -60,7 +60,9 @@ class VocabularyGrids(Grids):
         others = (_grow(parameters, points, rng)[1] for _ in range(parameters.n_pyramids - 1))
         forest = _join(chain([first], others))
         weights = np.array(parameters.weights or _weights_for(diameters))
-        return cls(parameters, preparation, len(centre), weights, centre, unit, *forest, diameters)
+        return cls(
+            parameters, preparation, len(centre), weights, centre, scales, *forest, diameters
+        )
 
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
         keys = np.empty((self.n_pyramids, self.n_levels - 1, len(features)), np.uint64)
@@ -83,7 +85,7 @@ class VocabularyGrids(Grids):
             return Points.of(np.greater(values, self.centre, out=values))
         with np.errstate(over="ignore", invalid="ignore"):
             values -= self.centre
-            values *= 1 / self.unit
+            values *= self.scales
         return Points.of(values)
 
     @cached_property
@@ -113,15 +115,32 @@ def _join(trees: Iterable[Tree]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _sample_points(
     parameters: KernelParameters, sample: Sample, rng: np.random.Generator
-) -> tuple[np.ndarray, float, Points]:
-    """The centre, the unit, and the sample as points."""
+) -> tuple[np.ndarray, np.ndarray, Points]:
+    """The centre, the scales, and the sample as points."""
     if parameters.binarize:
         centre = _fairest_cuts(sample, rng)
-        return centre, 1.0, Points.of((sample.features > centre).astype(np.float64))
+        return (
+            centre,
+            np.ones_like(centre),
+            Points.of((sample.features > centre).astype(np.float64)),
+        )
     unit = math.ldexp(1, math.frexp(round_to_8_bits(median_distance(sample, None, rng)))[1])
+    scales = _balancing(sample, parameters.balance, rng) / unit
     values = reined_in(sample, unit)
-    values *= 1 / unit
-    return typical_point(sample), unit, Points.of(values)
+    values *= scales
+    return typical_point(sample), scales, Points.of(values)
+
+
+def _balancing(sample: Sample, power: float, rng: np.random.Generator) -> np.ndarray:
+    """Factors that shrink wide columns, which would otherwise take all of a tree's few splits."""
+    factors = np.ones(sample.features.shape[1])
+    if power and len(sample.features):
+        values = sample.draw(LEAST_MEMBERS, rng)
+        spreads = np.ptp(np.quantile(values, [0.05, 0.95], axis=0, method="lower"), axis=0)
+        if (varies := spreads > 0).any():
+            ratios = (np.median(spreads[varies]) / spreads[varies]).clip(2.0**-40, 2.0**40)
+            factors[varies] = [round_to_8_bits(ratio**power) for ratio in ratios]
+    return factors
 
 
 def _fairest_cuts(sample: Sample, rng: np.random.Generator) -> np.ndarray:

@@ -17,7 +17,7 @@ from tests.samples import clustered_sets, labels_of
 def path_of(grids, feature, node):
     """A feature's nodes below a root, finest first, by the definition."""
     gaps = oracle.prepared(grids, feature)
-    point = [float(gap > 0) if grids.parameters.binarize else gap / grids.unit for gap in gaps]
+    point = (np.greater(gaps, 0) if grids.parameters.binarize else gaps * grids.scales).tolist()
 
     def distance(child):
         gaps = [x - c for x, c in zip(point, grids.centres[child].tolist(), strict=True)]
@@ -54,7 +54,8 @@ def test_the_fast_path_agrees_with_the_definition(data):
     sets = [(rng.random((size, dimension)) * spread).astype(dtype) for size in sizes]
     shape = draw(st.integers(2, 6)), draw(st.integers(1, 3)), draw(st.integers(1, 6))
     flags = {name: draw(st.booleans()) for name in ("binarize", "standardize", "unit_length")}
-    kernel = dpmk.VocabularyPMK(*shape, normalize=False, **flags)
+    balance = 0 if flags["binarize"] else draw(st.sampled_from([0, 0.3, 1]))
+    kernel = dpmk.VocabularyPMK(*shape, normalize=False, balance=balance, **flags)
     matrix = kernel.fit_transform(sets)
     assert_allclose(matrix, slow_matrix(kernel.grids_, sets), rtol=1e-13)
     assert_array_equal(kernel.transform(sets[::-1]), matrix[::-1])
@@ -69,7 +70,7 @@ def test_near_ties_fall_where_float64_puts_them(reach):
     axis = (one - other) / np.linalg.norm(one - other)
     aside = rng.normal(size=(200, 40)) * reach
     aside -= np.outer(aside @ axis + rng.normal(size=200) * 1e-9 * reach, axis)
-    features = ((one + other) / 2 + aside) * grids.unit + grids.centre
+    features = ((one + other) / 2 + aside) / grids.scales + grids.centre
     expected = [path_of(grids, feature, 0)[0] for feature in features]
     assert len(set(expected)) == (2 if reach < 1e20 else 1)  # so far off, float64 ties too
     assert_array_equal(grids.bin_keys(features)[0][0, 0], expected)
@@ -85,10 +86,10 @@ def test_batches_threads_and_pickling_change_nothing(monkeypatch):
     assert dpmk.VocabularyPMK(n_trees=2, random_state=1).fit(sets).grids_ != kernel.grids_
 
 
-@pytest.mark.parametrize("binarize", [False, True])
-def test_classes_stand_out_in_any_units_and_beside_an_outlier(binarize):
+@pytest.mark.parametrize("options", [{}, {"binarize": True}, {"balance": 0.3}])
+def test_classes_stand_out_in_any_units_and_beside_an_outlier(options):
     sets = [features.astype(np.float64) for features in clustered_sets(30, most=60)]
-    kernel = dpmk.VocabularyPMK(n_trees=3, binarize=binarize)
+    kernel = dpmk.VocabularyPMK(n_trees=3, **options)
     matrix = kernel.fit_transform(sets)
     for power in (-600, 600):
         assert_array_equal(kernel.fit_transform([s * 2.0**power for s in sets]), matrix)
@@ -102,7 +103,7 @@ def test_weights_fall_as_the_bins_widen():
     features = np.random.default_rng(0).random((20, 1000, 2))
     grids = dpmk.VocabularyPMK(4, 1, n_levels=4).fit(features).grids_
     # Two points of a unit square lie 0.512 apart at the median, and four parts halve the side.
-    assert_allclose(grids.diameters * grids.unit, 0.512 / np.array([8, 4, 2, 1]), rtol=0.15)
+    assert_allclose(grids.diameters / grids.scales[0], 0.512 / np.array([8, 4, 2, 1]), rtol=0.15)
     places = (grids.diameters - grids.diameters[0]) / np.ptp(grids.diameters)
     assert_allclose(grids.weights, np.exp(-6 * places), rtol=2**-8)
     chosen = dpmk.VocabularyPMK(4, 1, n_levels=2, weights=[3, 2]).fit(features).grids_
@@ -115,6 +116,12 @@ def test_a_tight_cluster_waits_to_be_split():
     grids = dpmk.VocabularyPMK(4, 1, n_levels=4).fit([tight, broad]).grids_
     n_tight, n_broad = (len(np.unique(grids.bin_keys(f)[0][0, 0])) for f in (tight, broad))
     assert n_tight <= 3 < 10 <= n_broad
+
+
+def test_balancing_divides_by_a_power_of_each_columns_spread():
+    features = np.random.default_rng(0).random((4, 500, 4)) * [1, 16, 256, 0]
+    scales = dpmk.VocabularyPMK(n_trees=1, balance=0.5).fit(features).grids_.scales
+    assert_allclose(scales / scales[1], [4, 1, 1 / 4, 1], rtol=0.03)
 
 
 def test_binarizing_keeps_columns_that_are_mostly_true():
@@ -152,6 +159,9 @@ def test_bad_input_is_named(monkeypatch):
         ("--kernel vocabulary --components 2", "belongs to dapmk"),
         ("--branching 3", "--kernel vocabulary"),
         ("--kernel pmk --binarize", "Only the vocabulary"),
+        ("--balance 0.5", "Only the vocabulary"),
+        ("--kernel vocabulary --balance nan", "from 0 to 1"),
+        ("--kernel vocabulary --balance 1 --binarize", "Drop one"),
     ],
 )
 def test_another_kernels_flag_is_refused(cli, flags, cause):
