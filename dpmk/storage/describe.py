@@ -22,7 +22,10 @@ from dpmk.storage.result import Result, read_checked_column
 from dpmk.storage.staging import stagings_of
 
 _BYTES_CHECKED_AT_ONCE = 2**26
-_ONLY_FOR = {"n_components": "dapmk", "branching": "vocabulary", "binarize": "vocabulary"}
+_ONLY_FOR = {
+    "n_components": "dapmk",
+    **dict.fromkeys(("branching", "binarize", "balance"), "vocabulary"),
+}
 Check = Callable[[], object]
 
 
