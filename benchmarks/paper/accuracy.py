@@ -4,7 +4,7 @@ from typing import Any
 
 import dpmk
 from benchmarks.paper.scores import accuracy, retrieval, stratified_folds
-from benchmarks.paper.study import Study, method_of, print_table, shown
+from benchmarks.paper.study import Study, method_of, one_line, print_table, shown
 
 _DEFAULTS = [dpmk.DAPMK(), dpmk.PMK(), dpmk.VocabularyPMK()]
 CANDIDATES = {
@@ -14,7 +14,12 @@ CANDIDATES = {
         dpmk.VocabularyPMK(branching=4, binarize=True),
         dpmk.VocabularyPMK(branching=4, n_trees=40, binarize=True),
     ],
-    "caltech": [*_DEFAULTS, dpmk.VocabularyPMK(n_trees=40)],
+    "caltech": [
+        *_DEFAULTS,
+        dpmk.VocabularyPMK(n_trees=40),
+        dpmk.VocabularyPMK(branching=14, n_levels=4, balance=0.25),
+        dpmk.VocabularyPMK(branching=14, n_trees=20, n_levels=4, balance=0.25),
+    ],
 }
 _HEADER = ["Data", "Kernel", "SVM accuracy", "Mean average precision", "Rank correlation"]
 
@@ -29,7 +34,9 @@ def report_best(study: Study) -> None:
     for name, kernels in CANDIDATES.items():
         judge = _validate_on_training_images if name == "caltech" else _retrieve_other_views
         found = [study.once(["choosing", name, k], judge, study, k) for k in kernels]
-        merits += [(name, f"`{k}`", f"{m:.3f}") for k, m in zip(kernels, found, strict=True)]
+        merits += [
+            (name, f"`{one_line(k)}`", f"{m:.3f}") for k, m in zip(kernels, found, strict=True)
+        ]
         rows.append(_row(study, name, kernels[found.index(max(found))]))
     print_table("The candidates, without the test sets", ["Data", "Kernel", "Score"], merits)
     print_table("The chosen kernels", _HEADER, rows)
@@ -37,7 +44,11 @@ def report_best(study: Study) -> None:
 
 def _row(study: Study, name: str, kernel: Any) -> list[str]:
     runs = study.scores(name, kernel)
-    return [name, f"`{kernel}`", *(shown(runs, m) for m in ("accuracy", "map", "correlation"))]
+    return [
+        name,
+        f"`{one_line(kernel)}`",
+        *(shown(runs, m) for m in ("accuracy", "map", "correlation")),
+    ]
 
 
 def _validate_on_training_images(study: Study, kernel: Any) -> float:

@@ -12,10 +12,11 @@ from benchmarks.paper.scores import retrieval
 from benchmarks.paper.study import Study, method_of, print_table, shown
 from dpmk.evaluate.figures import new_figure
 from dpmk.evaluate.precision import RECALL_STEPS
+from dpmk.pyramid.bounds import best_n_components, distortion_bound
 
 SET_SIZES = (50, 100, 200, 500, 1000)
 KERNELS = ("DAPMK", "PMK, as published", "PMK, one shift", "PMK, ten shifts")
-PUBLISHED_LEVELS = 9  # log2(256) + 1, for 8-bit values in bins of side 1
+PUBLISHED_LEVELS = 10  # log2(range) + 1 for 8-bit values, whose range the shift doubles
 
 
 def report_bounds(study: Study) -> None:
@@ -23,18 +24,18 @@ def report_bounds(study: Study) -> None:
     with new_figure(study.images / "paper-bounds.png", 9, 3.2) as figure:
         left, right = figure.subplots(1, 2)
         for size in SET_SIZES:
-            left.plot(ks, [dpmk.distortion_bound(k, size) for k in ks], label=f"{size:,} features")
+            left.plot(ks, [distortion_bound(k, size) for k in ks], label=f"{size:,} features")
         left.set(title="Figure 1: the distortion bound", xlabel="k", ylabel="wu / wl", ylim=(1, 20))
         left.legend()
-        right.step(sizes, [dpmk.best_n_components(size) for size in sizes], where="mid")
+        right.step(sizes, [best_n_components(size) for size in sizes], where="mid")
         right.set(
             title="Figure 2: the best k", xlabel="features in a set", ylabel="k", ylim=(9, 15)
         )
     rows = []
     for size in SET_SIZES:
-        best = dpmk.best_n_components(size)
-        errors = [f"{k * dpmk.distortion_bound(k, size):.2f}" for k in (best, best + 1)]
-        rows.append([size, best, *errors, f"{dpmk.distortion_bound(30, size):.2f}"])
+        best = best_n_components(size)
+        errors = [f"{k * distortion_bound(k, size):.2f}" for k in (best, best + 1)]
+        rows.append([size, best, *errors, f"{distortion_bound(30, size):.2f}"])
     header = ["Features", "Best k", "k wu/wl there", "At the next k", "wu/wl at k = 30"]
     print_table("Figures 1 and 2", header, rows)
 

@@ -34,7 +34,7 @@ class Study:
 
     def once(self, key: Sequence[Any], measure: Callable[..., Any], *arguments: Any) -> Any:
         """What `measure(*arguments)` gives, or gave in an earlier run with this work folder."""
-        name = " ".join(" ".join(map(str, key)).split())
+        name = " ".join(map(one_line, key))
         path = self.work / "results" / f"{name}.json"
         if not path.exists():
             print(f"Measuring {name}", file=sys.stderr, flush=True)
@@ -57,6 +57,10 @@ class Study:
             return score(collection, matrix)
 
         return [self.once([name, kernel, seed], measure, seed) for seed in seeds or self.seeds]
+
+
+def one_line(value: Any) -> str:
+    return " ".join(str(value).split())  # scikit-learn wraps a long estimator
 
 
 def seeded(kernel: Any, seed: int) -> Any:

@@ -1,6 +1,6 @@
 """Learned embeddings: each post of 20 Newsgroups as the set of its tokens' vectors.
 
-Needs onnxruntime, tokenizers and huggingface_hub, which fetches the encoder.
+Needs onnxruntime, tokenizers 1.0 or later, and huggingface_hub, which fetches the encoder.
 """
 
 from collections.abc import Iterator
@@ -59,18 +59,18 @@ def _encode(posts: list[str]) -> Iterator[np.ndarray]:
     """Each post's token vectors, at unit length as MaxSim wants them."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(MOST_TOKENS)
+    tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
+    encode = tokenizer.compile().encode
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     encoder = onnxruntime.InferenceSession(
         hf_hub_download(ENCODER, "onnx/model.onnx"), options, providers=["CPUExecutionProvider"]
     )
     for post in posts:
-        ids = np.array([tokenizer.encode(post).ids], np.int64)
+        ids = np.array([encode(post).ids], np.int64)
         inputs = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vectors = encoder.run(["last_hidden_state"], {"input_ids": ids, **inputs})[0][0]
         yield vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
