@@ -30,7 +30,10 @@ from .evaluate.retrieval import evaluate_retrieval as evaluate_retrieval
 from .evaluate.svm import Validation as Validation
 from .evaluate.svm import cross_validate_svm as cross_validate_svm
 from .evaluate.svm import train_svm as train_svm
+from .ingest.api import IngestResult as IngestResult
 from .ingest.api import ingest_files as ingest_files
+from .pyramid.bounds import best_n_components as best_n_components
+from .pyramid.bounds import distortion_bound as distortion_bound
 from .pyramid.cost import matching_cost as matching_cost
 from .pyramid.grids import Grids as Grids
 from .search.building import build_index as build_index

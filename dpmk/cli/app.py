@@ -43,6 +43,7 @@ def run() -> None:
     """The program's entry point."""
     # Python would otherwise spend a fifth of a short job searching imported modules for garbage.
     gc.set_threshold(500_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()
     finally:

@@ -1,7 +1,6 @@
 """Reading a feature store, in any of its three layouts, a few chunks at a time."""
 
 import re
-import threading
 from functools import cached_property
 from typing import Any
 
@@ -13,35 +12,7 @@ from dpmk.pyramid.sets import REAL_KINDS, Sets, check_dimension, join_sets
 from dpmk.storage.arrays import read_header, read_selection, strict_store
 from dpmk.storage.columns import COLUMNS, as_column, check_unique
 from dpmk.storage.location import Location, PathLike
-
-
-class _RowReader:
-    """Reads rows of an array, keeping the last chunk so that small reads decode it only once."""
-
-    def __init__(self, array: zarr.Array) -> None:
-        self.array = array
-        self.chunk_rows = max(array.chunks[0], 1)
-        self._lock = threading.Lock()
-        self._kept = (-1, np.empty(0))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _RowReader, (self.array,)
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        if stop - start >= self.chunk_rows or start == stop:
-            return read_selection(self.array, slice(start, stop))
-        pieces = []
-        for index in range(start // self.chunk_rows, (stop - 1) // self.chunk_rows + 1):
-            first = index * self.chunk_rows
-            pieces.append(self._chunk(index)[max(start - first, 0) : stop - first])
-        return np.concatenate(pieces)
-
-    def _chunk(self, index: int) -> np.ndarray:
-        with self._lock:
-            if self._kept[0] != index:
-                rows = slice(index * self.chunk_rows, (index + 1) * self.chunk_rows)
-                self._kept = index, read_selection(self.array, rows)
-            return self._kept[1]
+from dpmk.storage.rows import RowReader
 
 
 class FeatureStore(Sets):
@@ -119,7 +90,7 @@ class _FlatStore(FeatureStore):
         if getattr(offsets, "ndim", 0) != 1 or offsets.dtype.kind not in "iu":
             raise InputError(f"{location} needs `offsets`: n + 1 integers, where each set starts.")
         self._adopt(features)
-        self._rows = _RowReader(features)
+        self._rows = RowReader(features, location / "features")
         self.chunk_features = self._rows.chunk_rows
         # While sets are being appended, only those of the last finished write are shown.
         writing = self.header.get("writing")
@@ -157,7 +128,7 @@ class _CubeStore(FeatureStore):
                 "(sets, features, dimension)."
             )
         self._adopt(node)
-        self._rows = _RowReader(node)
+        self._rows = RowReader(node, location)
         self.chunk_features = self._rows.chunk_rows * node.shape[1]
         self.sizes = np.full(node.shape[0], node.shape[1], dtype=np.int64)
 
