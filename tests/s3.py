@@ -81,31 +81,45 @@ def _wait_until_listening(process, port, log):
 
 
 @pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
-    pytest.importorskip("s3fs")
+def _weed(tmp_path_factory):
+    """The server's process, port and log, or None. It may not be listening yet."""
     if not shutil.which("weed"):
-        pytest.skip("there is no S3 server: put SeaweedFS's `weed` on PATH")
+        yield None
+        return
     folder = tmp_path_factory.mktemp("seaweedfs")
     names = [f"{service}.port{kind}" for service in _SERVICES for kind in ("", ".grpc")]
     ports = dict(zip(names, _free_ports(len(names)), strict=True))
-    # One volume at a time: a new master makes the second wait for a quarter of a minute.
-    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # one volume, not seven
     with (folder / "log").open("w") as log:
         command = _command(folder, ports)
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        _wait_until_listening(process, ports["s3.port"], folder / "log")
-        server = S3Server(f"http://127.0.0.1:{ports['s3.port']}", process.pid)
-        with pytest.MonkeyPatch.context() as patch:
-            server.admit(patch)
-            fsspec.filesystem("s3", use_listings_cache=False).mkdir("tests")
-        yield server
-    finally:
-        process.kill()
-        process.wait()
-        for service in _SERVICES:
-            port = ports[f"{service}.port.grpc"]
-            Path(f"/tmp/seaweedfs-{service}-grpc-{port}.sock").unlink(missing_ok=True)
+    yield process, ports["s3.port"], folder / "log"
+    process.kill()
+    process.wait()
+    for service in _SERVICES:
+        port = ports[f"{service}.port.grpc"]
+        Path(f"/tmp/seaweedfs-{service}-grpc-{port}.sock").unlink(missing_ok=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _start_weed_early(request):
+    """A new server holds up writes for a quarter of a minute, which other tests can fill."""
+    if any("s3_server" in getattr(test, "fixturenames", ()) for test in request.session.items):
+        request.getfixturevalue("_weed")
+
+
+@pytest.fixture(scope="session")
+def s3_server(_weed):
+    pytest.importorskip("s3fs")
+    if _weed is None:
+        pytest.skip("there is no S3 server: put SeaweedFS's `weed` on PATH")
+    process, port, log = _weed
+    _wait_until_listening(process, port, log)
+    server = S3Server(f"http://127.0.0.1:{port}", process.pid)
+    with pytest.MonkeyPatch.context() as patch:
+        server.admit(patch)
+        fsspec.filesystem("s3", use_listings_cache=False).mkdir("tests")
+    return server
 
 
 @pytest.fixture
