@@ -45,6 +45,7 @@ def _sweep(study: Study, name: str, octaves: range, most_seeds: int, axes) -> li
         figures = own, max(curve), max(curve) - own
         rows.append([name, MEASURES[measure], *(f"{value:.1f}" for value in figures)])
     axes.set_xscale("log", base=2)
+    axes.set_xticks(sides[::2], [f"{side:g}" for side in sides[::2]])
     axes.set_title(name)
     return rows
 
