@@ -2,8 +2,7 @@
 
     python benchmarks/search.py QUERIES.zarr INDEX.zarr... [--plot FILE] [--threads 1]
 
-Every timed query is new to the opened index, so nothing that it reads has been checked or mapped
-for it before.
+Each row opens the index afresh, warms it with 20 queries, and times the others, once each.
 """
 
 import argparse
@@ -16,7 +15,7 @@ import numpy as np
 import dpmk
 
 K, N_WARMING = 10, 20
-CANDIDATES = (32, 64, 128, 192, 256, 384, 512, 1024)
+CANDIDATES = (32, 48, 64, 96, 128, 160, 256, 384)
 
 
 def timed(index: dpmk.Index, queries: list, **options: object) -> tuple[float, np.ndarray, set]:

@@ -38,7 +38,7 @@ def build(
         str | None, Option(metavar="GRAM", help="Use this earlier run's grids.")
     ] = None,
     bits: Annotated[
-        int | None, Option(help="Length of a set's code; 0 for no hashing.", show_default="8192")
+        int | None, Option(help="Length of a set's code; 0 for no hashing.", show_default="16384")
     ] = None,
     append: Annotated[bool, Option("--append", help="Add another store's sets.")] = False,
     overwrite: Overwrite = False,

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
 from dpmk.errors import InputError
 from dpmk.pyramid.parameters import whole_number
@@ -16,6 +17,7 @@ from dpmk.storage.columns import as_column, is_blank
 
 MAX_DIMENSION = 4096
 MAX_BITS = 2**16
+_DIMENSION_WORTH_THREADS = 256
 
 
 class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -82,10 +84,13 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         known = _supervision(len(X), y, similar, dissimilar, groups)
         # The map does not depend on the unit, and squares of extreme values would overflow.
-        learned = trainer.train(VectorSpace(X / (abs(X).max() or 1)), known)
+        space = VectorSpace(X / (abs(X).max() or 1))
+        with threadpool_limits(1 if X.shape[1] < _DIMENSION_WORTH_THREADS else None):
+            learned = trainer.train(space, known)
         self.components_ = np.eye(X.shape[1]) if learned.model is None else learned.model
         self.matrix_ = self.components_.T @ self.components_
-        self.bounds_, self.slack_ = learned.setting or (None, None)
+        self.bounds_ = learned.setting.bounds if learned.setting else None
+        self.slack_ = learned.setting.slack if learned.setting else None
         self.validation_ = learned.score_before, learned.score_after
         self._n_features_out = X.shape[1]
         return self

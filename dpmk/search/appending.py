@@ -15,32 +15,31 @@ from dpmk.storage.index import Catalogue
 
 def already_holds(
     index: Catalogue, store: FeatureStore, hash_first: Callable[[int], np.ndarray], append: bool
-) -> range | None:
-    """The positions of the store's first sets in the index, or None if it is another store.
+) -> list[int]:
+    """The positions in the index of the store's first sets.
 
     So a store that has grown adds only its new sets, and appending twice adds nothing twice.
     """
     columns, n_common = index.columns, min(len(index), len(store))
-    sizes = capped_sizes(store.sizes, index.recipe.grids)
-    if append or np.array_equal(sizes[:n_common], columns["sizes"][:n_common]):
+    sizes = capped_sizes(store.sizes[:n_common], index.recipe.grids)
+    held: list[int] = []
+    if append or np.array_equal(sizes, columns["sizes"]):
         hashes = hash_first(n_common)
-        starts = np.flatnonzero(columns["hashes"] == hashes[0]).tolist()
-        for start in sorted(set(starts) & set(index.edges.tolist())):
-            held = range(start, min(start + len(store), len(index)))
-            is_same = np.array_equal(columns["hashes"][held], hashes[: len(held)])
-            fits = _same_ids(columns["ids"][held], store.ids) if append else len(held) == len(index)
-            if is_same and fits:
-                return held
-    if not append:
+        for sets, _ in index.parts:
+            own = slice(len(held), len(held) + len(sets))
+            is_same = np.array_equal(columns["hashes"][sets], hashes[own])
+            if is_same and (not append or _same_ids(columns["ids"][sets], store.ids, own)):
+                held += sets
+    if not append and len(held) < len(index):
         raise StoreError(
             f"{store.location} does not start with the sets of the index {index.root}. Add its "
             "sets with --append, replace the index with --overwrite, or choose another --out."
         )
-    return None
+    return held
 
 
-def _same_ids(indexed: np.ndarray, own: np.ndarray) -> bool:
-    return are_positions(own) or _as_text(indexed) == _as_text(own[: len(indexed)])
+def _same_ids(indexed: np.ndarray, ids: np.ndarray, own: slice) -> bool:
+    return are_positions(ids) or _as_text(indexed) == _as_text(ids[own])
 
 
 def _as_text(ids: np.ndarray) -> list[str]:
@@ -48,21 +47,23 @@ def _as_text(ids: np.ndarray) -> list[str]:
 
 
 def joined_columns(
-    index: Catalogue | None, store: FeatureStore, held: range | None
+    index: Catalogue | None, store: FeatureStore, held: list[int]
 ) -> dict[str, np.ndarray]:
     """Ids, labels and groups. The store has the last word on the sets that it shares."""
     own = {name: getattr(store, name) for name in COLUMNS}
     if index is None:
         return {name: values for name, values in own.items() if values is not None}
-    held = held or range(len(index), len(index))
+    n_added = len(store) - len(held)
+    positions = np.array([*held, *range(len(index), len(index) + n_added)])
     if are_positions(store.ids):
-        own["ids"] = store.ids + held.start
+        own["ids"] = positions
     columns = {}
     for name, values in own.items():
         if values is not None or name in index.columns:
-            old = index.columns[name].tolist() if name in index.columns else [None] * len(index)
-            new = [None] * len(store) if values is None else values.tolist()
-            columns[name] = _as_one_kind(old[: held.start] + new + old[held.stop :], name)
+            joined = np.full(len(index) + n_added, None)
+            joined[: len(index)] = index.columns.get(name)
+            joined[positions] = values
+            columns[name] = _as_one_kind(joined.tolist(), name)
     ids, counts = np.unique(columns["ids"], return_counts=True)
     if counts.max() > 1:
         raise InputError(

@@ -54,7 +54,7 @@ def build_index(
     """Index a store's sets on Dask. Run again, it resumes, or adds the sets that the store gained.
 
     With `append`, the sets of another store join those in `out`. `kernel` and `client` are as in
-    `compute_gram`; a `metric` brings its own kernel. `n_bits` is the length of a set's code, 8192
+    `compute_gram`; a `metric` brings its own kernel. `n_bits` is the length of a set's code, 16384
     by default; 0 makes a smaller index, for exact search only.
     """
     store = open_store(store)
@@ -85,11 +85,9 @@ def build_index(
 def _check_request(store: FeatureStore, out: Location, metric: Metric | None, both: bool) -> None:
     if both:
         raise InputError("Give --append or --overwrite, not both.")
-    for source in (store, *([metric] if metric else [])):
-        if f"{out}/".startswith(f"{source.location}/"):
-            raise InputError(
-                f"The index would lie in its input, {source.location}. Choose another."
-            )
+    for source in (store.location, *([metric.location] if metric else [])):
+        if f"{out}/".startswith(f"{source}/"):
+            raise InputError(f"The index would lie in its input, {source}. Choose another.")
     if metric:
         check_same_extraction(store.extraction, metric.extraction, store.location, metric.location)
 
@@ -123,10 +121,9 @@ class _Build:
             if not self.cluster.is_local:
                 checks.enter_context(self.cluster.requiring(preflight.same_store(self.store)))
                 checks.enter_context(preflight.sharing_output(self.cluster, self.out / "versions"))
-            held = already_holds(earlier, self.store, self._hash_first, append) if earlier else None
+            held = already_holds(earlier, self.store, self._hash_first, append) if earlier else []
             columns = joined_columns(earlier, self.store, held)
-            first_new = len(held or ())
-            parts = self._each_part(index_part, "indexing", range(first_new, len(self.store)))
+            parts = self._each_part(index_part, "indexing", range(len(held), len(self.store)))
         tables = [earlier.columns, *parts] if earlier else parts
         columns |= {name: np.concatenate([table[name] for table in tables]) for name in _PER_SET}
         edges = earlier.edges if earlier else np.zeros(1, np.int64)
@@ -162,7 +159,7 @@ def _describe(
     if metric:
         columns["seen"] |= metric.has_seen(columns["hashes"], columns["ids"], columns.get("groups"))
     known = {n: v for n, v in earlier.columns.items() if n in _FILING} if earlier else {}
-    facts = {"calibration": None, "candidates": None, "recall": None}
+    facts: dict[str, Any] = {"calibration": None, "candidates": None, "recall": None}
     if earlier and known and not n_added:
         columns |= known
         facts = {name: earlier.facts[name] for name in facts}

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,11 +20,14 @@ K = 10
 WANTED_RECALL, LEAST_RECALL = 0.95, 0.9
 FEWEST_SETS = 128
 _N_QUERIES, _FEWEST_QUERIES, _MOST_QUERY_FEATURES, _PARTS_SAMPLED = 128, 16, 2**18, 32
-_STEPS = (16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
+_STEPS = (16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512, 1024, 2048)
 _NEAR_RANK, _FAR_RANK = 32, 128
-_N_TIMED = 8
-_MARGIN = 1.25  # hashing must promise to be this much faster, since the timings are rough
-_LOAD_SECONDS, _LOAD_SECONDS_PER_SET = 0.2, 2e-6  # importing faiss, and reading the codes
+_N_TIMED = 9
+_MARGIN = 1.5  # hashing must promise to be this much faster, since the timings are rough
+_LOAD_SECONDS, _LOAD_SECONDS_PER_SET = 0.2, 5e-6  # importing faiss, and reading the codes
+_FIRST_USE_SECONDS = 2e-5  # mapping and checking a record
+
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Calibration:
         hashed = job.n_queries * each * max(job.n_candidates / self.candidates[-1], 1)
         if job.is_only_search:
             hashed += _LOAD_SECONDS + _LOAD_SECONDS_PER_SET * job.n_sets
+            hashed += _FIRST_USE_SECONDS * min(job.n_queries * job.n_candidates, job.n_sets)
         costs = self.exact_seconds
         exact = job.n_sets * (costs["lone"] + (job.n_queries - 1) * costs["further"])
         exact += job.n_streamed * costs["load"]
@@ -88,20 +92,26 @@ def calibrate(
     exact, queries = ExactSearch(catalogue, metric, 0, n_threads), _as_queries(sets, metric)
     found, truth = exact.search([queries], _FAR_RANK)
     left_out = found == positions[:, None], (found == positions[:, None]) | _are_copies(truth)
-    hashed = HashedSearch(catalogue, metric, n_threads)
-    lone = [_as_queries([one], metric) for one in sets[:_N_TIMED]]
+    hashed = HashedSearch(catalogue, metric, 0, n_threads)
+    # An object store's delays are waiting, not work. Each timing there costs many requests.
+    clock, n_timed = (time.thread_time, _N_TIMED) if catalogue.root.path else (time.monotonic, 2)
+    lone = [_as_queries([one], metric) for one in sets[:n_timed]]
     rows: list[tuple] = []
     for count in steps:
-        answers = hashed.search([queries], min(count, _FAR_RANK), count)
-        recalls = [_recall(answers, found, truth, mask) for mask in left_out]
-        seconds = np.median([_time(partial(hashed.search, [one], K, count)) for one in lone])
-        rows.append((count, *recalls, float(seconds)))
+        candidates = hashed.candidates(queries, count)
+        recalls = [_recall(candidates, found, truth, mask) for mask in left_out]
+        searches = [partial(hashed.search, [one], K, count) for one in lone]
+        _time(searches, clock)  # the first use of a record costs more
+        seconds = _time(searches, clock)
+        rows.append((count, *recalls, seconds))
         progress("measuring", len(rows), len(steps))
-        if min(recalls) >= 0.99 or (min(recalls) >= WANTED_RECALL and count >= 512):
+        if min(recalls) >= 0.99 or (min(recalls) >= WANTED_RECALL and count >= 256):
             progress("measuring", len(steps), len(steps))
             break
     counts, plain, without_copies, times = map(list, zip(*rows, strict=True))
-    return Calibration(counts, plain, without_copies, times, _time_scan(exact, queries, lone))
+    return Calibration(
+        counts, plain, without_copies, times, _time_scan(exact, queries, lone, clock)
+    )
 
 
 def _sample(catalogue: Catalogue) -> tuple[np.ndarray, list[SetSignature]]:
@@ -138,32 +148,36 @@ def _are_copies(scores: np.ndarray) -> np.ndarray:
 
 
 def _recall(
-    answers: tuple[np.ndarray, np.ndarray], found: np.ndarray, truth: np.ndarray, mask: np.ndarray
+    candidates: list[np.ndarray], found: np.ndarray, truth: np.ndarray, left_out: np.ndarray
 ) -> float:
     """By score, so that either of two tied sets counts."""
     n_hits = 0
-    for positions, scores, best, best_scores, out in zip(*answers, found, truth, mask, strict=True):
-        enough = best_scores[~out][K - 1] - 1e-6
-        n_hits += min(np.sum((scores >= enough) & ~np.isin(positions, best[out])), K)
-    return float(n_hits / (K * len(found)))
+    for chosen, best, scores, out in zip(candidates, found, truth, left_out, strict=True):
+        good = best[~out & (scores >= scores[~out][K - 1])]
+        n_hits += min(int(np.isin(good, chosen).sum()), K)
+    return n_hits / (K * len(found))
 
 
-def _time_scan(exact: ExactSearch, queries: Queries, lone: list[Queries]) -> dict[str, float]:
-    """On one block, which stays in cache. So a scan is never thought slower than it is."""
+def _time_scan(
+    exact: ExactSearch, queries: Queries, lone: list[Queries], clock: Clock
+) -> dict[str, float]:
+    """On the first block alone."""
     parts = exact.blocks[0]
     block, n_sets = exact.load(parts), parts[-1].sets.stop
-    seconds = {
-        "lone": float(np.median([_time(partial(exact.match, block, one)) for one in lone]))
-        / n_sets,
-        "further": _time(partial(exact.match, block, queries)) / queries.n_sets / n_sets,
+    batches = [partial(exact.match, block, queries)] * 2
+    streams = [lambda: list(exact.stream(parts[:1], lone[0]))] * 2
+    return {
+        "lone": _time([partial(exact.match, block, one) for one in lone], clock) / n_sets,
+        "further": _time(batches, clock) / queries.n_sets / n_sets,
+        "load": _time(streams, clock) / len(parts[0].sets),
     }
-    streaming = _time(lambda: list(exact.stream(parts[:1], lone[0])))
-    return {**seconds, "load": streaming / len(parts[0].sets)}
 
 
-def _time(action: Callable[[], Any]) -> float:
-    """This thread's own time, which other work on the machine hardly changes."""
-    action()
-    started = time.thread_time()
-    action()
-    return time.thread_time() - started
+def _time(actions: Iterable[Callable[[], Any]], clock: Clock) -> float:
+    """Nearly the least of their times, which other work on the machine sways least."""
+    seconds = []
+    for action in actions:
+        started = clock()
+        action()
+        seconds.append(clock() - started)
+    return sorted(seconds)[len(seconds) // 4]

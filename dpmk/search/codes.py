@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from dpmk.pyramid import simd
 from dpmk.pyramid.by_set import SetSignature, split
 from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.jit import compiled
+from dpmk.pyramid.jit import aligned_zeros, compiled
 from dpmk.search.hyperplanes import Hyperplanes
 from dpmk.search.metric import Metric
 
@@ -62,10 +62,14 @@ def estimate(
 
     Only the sets lose their magnitudes, so this halves the reranking that Hamming distances need.
     """
-    lanes = np.empty((len(positions), WORD_BITS), np.float32)
-    _sum_where_set(offset, codes.view(np.uint64), positions, lanes)
-    sums = np.einsum("ij->i", lanes)
-    return (2 * sums - offset.sum()) * terms[positions, 0] + terms[positions, 1]
+    # In 16 bits the query stays in the fastest cache. This step keeps each lane's sum in range.
+    step = float(abs(offset).max() or 1) / (2**15 // (len(offset) // WORD_BITS) - 1)
+    values = aligned_zeros(offset.shape, np.int16)
+    values[:] = np.rint(offset / step)
+    sums = np.empty(len(positions), np.float32)
+    _sum_where_set(values, codes.view(np.uint64), positions, np.empty(WORD_BITS, np.int16), sums)
+    scales, biases = terms.take(positions, axis=0).T
+    return (2 * sums - np.float32(values.sum())) * step * scales + biases
 
 
 @intrinsic
@@ -74,17 +78,28 @@ def _add_where(_: Any, total: Any, bits: Any, values: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         flags = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), total.lanes))
-        return builder.select(flags, builder.fadd(args[0], args[2]), args[0])
+        return builder.select(flags, builder.add(args[0], args[2]), args[0])
 
     return total(total, bits, values), generate
 
 
 @compiled
 def _sum_where_set(
-    values: np.ndarray, codes: np.ndarray, positions: np.ndarray, lanes: np.ndarray
+    values: np.ndarray,
+    codes: np.ndarray,
+    positions: np.ndarray,
+    lanes: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     for index in range(len(positions)):
-        code, total = codes[positions[index]], simd.zeros(np.float32, WORD_BITS)
+        code, total = codes[positions[index]], simd.zeros(np.int16, WORD_BITS)
+        ahead = codes[positions[min(index + 2, len(positions) - 1)]]
         for word in range(len(code)):
-            total = _add_where(total, code[word], simd.load(values, word * WORD_BITS, WORD_BITS))
-        simd.store(lanes, (index, 0), total)
+            simd.prefetch(ahead, word)
+            vector = simd.load(values, word * WORD_BITS, WORD_BITS)
+            total = _add_where(total, code[word], vector)  # type: ignore[call-arg]
+        simd.store(lanes, 0, total)
+        whole = np.int32(0)
+        for lane in range(WORD_BITS):
+            whole = np.int32(whole + lanes[lane])
+        sums[index] = whole

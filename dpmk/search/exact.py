@@ -12,15 +12,16 @@ from dpmk.pyramid.matrix import map_on_threads
 from dpmk.pyramid.neighbours import BestNeighbours
 from dpmk.pyramid.panels import Panels, build_panels
 from dpmk.pyramid.sets import offsets_of
-from dpmk.pyramid.signatures import Signatures
+from dpmk.pyramid.signatures import MAX_PARTITION_SETS, Signatures
 from dpmk.pyramid.tiles import Matcher
 from dpmk.search.metric import Metric
 from dpmk.storage.index import Catalogue
 from dpmk.storage.journal import Part
 
-# A lone query looks its bins up once in each block, so these are wider than a Gram job's.
-BLOCK_SETS = 16384
-BLOCK_BYTES = 2**28
+BLOCK_SETS, BLOCK_BYTES = 16384, 2**28
+# A lone query looks its bins up once in each block, so those that are kept are wider still.
+_KEPT_WIDENING = 4
+_FEWEST_SETS_FOR_A_THREAD = 4096
 FEW_QUERIES = 64
 
 
@@ -48,12 +49,14 @@ class ExactSearch:
     ) -> None:
         self._catalogue, self._metric, self._n_threads = catalogue, metric, n_threads
         self._grids = catalogue.recipe.grids
+        ends, parts = offsets_of(catalogue.columns["bytes"]), catalogue.parts
         # Panels are up to twice as large as the signatures.
-        costs = 2 * catalogue.columns["bytes"]
-        self.blocks = list(_group_into_blocks(catalogue.parts, catalogue.columns["bytes"]))
-        ends = [block[-1].sets.stop for block in self.blocks]
-        self._n_kept = int(np.sum(offsets_of(costs)[ends] <= memory))
-        self.n_streamed = len(catalogue) - ([0, *ends])[self._n_kept]
+        n_parts = int(np.sum(2 * ends[catalogue.edges[1:]] < memory))
+        share = max(-(-len(catalogue) // n_threads) + MAX_PARTITION_SETS, _FEWEST_SETS_FOR_A_THREAD)
+        widest = min(BLOCK_SETS * _KEPT_WIDENING, share), BLOCK_BYTES * _KEPT_WIDENING
+        kept = list(_group_into_blocks(parts[:n_parts], ends, *widest))
+        self.blocks = [*kept, *_group_into_blocks(parts[n_parts:], ends, BLOCK_SETS, BLOCK_BYTES)]
+        self._n_kept, self.n_streamed = len(kept), len(catalogue) - int(catalogue.edges[n_parts])
         self._kept = SharedCache(np.inf, lambda _: 0)
 
     def search(self, queries: Sequence[Queries], k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,12 +108,15 @@ class ExactSearch:
         return self._metric.stretch.scores(tile, queries.embeddings, columns)
 
 
-def _group_into_blocks(parts: list[Part], set_bytes: np.ndarray) -> Iterator[list[Part]]:
-    ends, block = offsets_of(set_bytes), parts[:1]
+def _group_into_blocks(
+    parts: list[Part], ends: np.ndarray, most_sets: int, most_bytes: int
+) -> Iterator[list[Part]]:
+    block = parts[:1]
     for part in parts[1:]:
         start, stop = block[0].sets.start, part.sets.stop
-        if stop - start > BLOCK_SETS or ends[stop] - ends[start] > BLOCK_BYTES:
+        if stop - start > most_sets or ends[stop] - ends[start] > most_bytes:
             yield block
             block = []
         block.append(part)
-    yield block
+    if block:
+        yield block

@@ -12,7 +12,9 @@ from dpmk.errors import import_extra
 from dpmk.search.codes import sign_bits
 
 FEWEST_SETS_LISTED = 4096  # fewer are quicker to scan whole
+_NO_LIST = -1
 _SAMPLES_PER_LIST, _ROUNDS = 32, 5
+_BYTES_COMPARED = 1024  # of each code; the rest serves only to narrow the shortlist
 
 
 def load_faiss() -> Any:
@@ -21,11 +23,16 @@ def load_faiss() -> Any:
 
 def file_codes(codes: np.ndarray, earlier: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The lists' `centres` and each code's list. The `earlier` ones serve until too few."""
+    codes = _compared(codes)
     n_lists = 1 if len(codes) < FEWEST_SETS_LISTED else int(2 * math.sqrt(len(codes)))
     if 3 * len(earlier.get("centres", ())) < 2 * n_lists:
         earlier = {"centres": _choose_centres(codes, n_lists), "lists": np.empty(0, np.int64)}
     added = _nearest(codes[len(earlier["lists"]) :], earlier["centres"])
     return {"centres": earlier["centres"], "lists": np.append(earlier["lists"], added)}
+
+
+def _compared(codes: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(codes[..., :_BYTES_COMPARED])
 
 
 def _choose_centres(codes: np.ndarray, n_lists: int) -> np.ndarray:
@@ -47,12 +54,15 @@ def _nearest(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 class InvertedFile:
     def __init__(self, codes: np.ndarray, centres: np.ndarray, lists: np.ndarray) -> None:
+        codes = _compared(codes)
         self._faiss, n_bits = load_faiss(), 8 * codes.shape[1]
         self._centres = self._faiss.IndexBinaryFlat(n_bits)
         self._centres.add(centres)
         self._index = self._faiss.IndexBinaryIVF(self._centres, n_bits, len(centres))
         lists = np.ascontiguousarray(lists, np.int64)
-        self._index.add_core(len(codes), *map(self._pointer, (codes, None, lists)))
+        pointers = self._faiss.swig_ptr(codes), None, self._faiss.swig_ptr(lists)
+        self._index.add_core(len(codes), *pointers)
+        self._index.nprobe = len(centres)
         self._lengths = np.bincount(lists, minlength=len(centres))
 
     def nearest(self, code: np.ndarray, count: int, n_scanned: int) -> np.ndarray:
@@ -61,19 +71,16 @@ class InvertedFile:
         n_threads = self._faiss.omp_get_max_threads()
         self._faiss.omp_set_num_threads(1)
         try:
-            return self._search(code, count, n_scanned)
+            return self._search(_compared(code), count, n_scanned)
         finally:
             self._faiss.omp_set_num_threads(n_threads)
 
     def _search(self, code: np.ndarray, count: int, n_scanned: int) -> np.ndarray:
         distances, lists = self._centres.search(code[None], len(self._lengths))
-        options = self._faiss.SearchParametersIVF()
         reach = np.searchsorted(self._lengths[lists[0]].cumsum(), max(count, n_scanned))
-        options.nprobe = min(int(reach) + 1, len(self._lengths))
-        found = np.empty(count, np.int32), np.empty(count, np.int64)
-        code_at, *rest = map(self._pointer, (code, lists, distances, *found))
-        self._index.search_preassigned_c(1, code_at, count, *rest, False, options)
-        return found[1]
-
-    def _pointer(self, array: np.ndarray | None) -> Any:
-        return None if array is None else self._faiss.swig_ptr(array)
+        lists[0, reach + 1 :] = _NO_LIST
+        # To take all distances and then choose is quicker than faiss's heap of so many.
+        _, distances, positions = self._index.range_search_preassigned(
+            code[None], self._index.d + 1, lists, distances
+        )
+        return positions[np.argpartition(distances, count - 1)[:count]]

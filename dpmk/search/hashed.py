@@ -1,7 +1,7 @@
 """Pyramid match hashing: a shortlist by Hamming distance, narrowed and then reranked exactly."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from dpmk.storage.index import Catalogue
 from dpmk.storage.records import Records
 
 # For each candidate that is reranked. Each stage then loses a like share of the neighbours.
-_SHORTLISTED, _SCANNED = 5, 24
+_SHORTLISTED, _SCANNED = 12, 96
 
 
 class HashedSearch:
     """Holds the codes in memory. Signatures are read only for the candidates."""
 
-    def __init__(self, catalogue: Catalogue, metric: Metric | None, n_threads: int) -> None:
+    def __init__(
+        self, catalogue: Catalogue, metric: Metric | None, memory: float, n_threads: int
+    ) -> None:
         self._catalogue, self._metric, self._n_threads = catalogue, metric, n_threads
         recipe, columns = catalogue.recipe, catalogue.columns
         self._projector = codes.Projector(recipe.grids, recipe.n_bits, metric)
@@ -31,7 +33,7 @@ class HashedSearch:
         # An index that was built without faiss has not filed its codes.
         filing = columns if "lists" in columns else file_codes(self._codes, {})
         self._file = InvertedFile(self._codes, filing["centres"], filing["lists"])
-        self._records, self._reranker = Records(catalogue), Reranker(recipe.grids)
+        self._records, self._reranker = Records(catalogue, memory), Reranker(recipe.grids)
 
     def search(
         self, queries: Sequence[Queries], k: int, n_candidates: int
@@ -40,11 +42,19 @@ class HashedSearch:
         positions, scores = map(np.array, zip(*found, strict=True))
         return positions, scores
 
+    def candidates(self, queries: Queries, count: int) -> list[np.ndarray]:
+        """What `search` would rerank for each query."""
+        offsets = self._offsets(split(queries.signatures), queries.embeddings)
+        return map_on_threads(partial(self._candidates, count=count), offsets, self._n_threads)
+
+    def _offsets(self, sets: list[SetSignature], embeddings: np.ndarray | None) -> np.ndarray:
+        return self._projector.project(sets, embeddings) - self._catalogue.recipe.centre
+
     def _search_part(
         self, queries: Queries, k: int, n_candidates: int
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         sets, embeddings = split(queries.signatures), queries.embeddings
-        offsets = self._projector.project(sets, embeddings) - self._catalogue.recipe.centre
+        offsets = self._offsets(sets, embeddings)
 
         def best(row: int) -> tuple[np.ndarray, np.ndarray]:
             positions = self._candidates(offsets[row], n_candidates)

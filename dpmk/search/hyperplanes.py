@@ -1,8 +1,8 @@
 """Random projections of the sets' vector encoding, generated from bin keys, so that none is stored.
 
 The encoding has a coordinate for each bin and each count up to the set's own. A Gaussian draw for
-each coordinate and hyperplane would cost more than a scan. So each coordinate goes, with a random
-sign, to one of a few thousand buckets, and Hadamard transforms spread the buckets over all
+each coordinate and hyperplane would cost more than a scan. So each coordinate goes, with random
+signs, to two of some thousand buckets, and Hadamard transforms spread the buckets over all
 hyperplanes. Stored codes depend on every detail here.
 """
 
@@ -17,6 +17,7 @@ from dpmk.pyramid.jit import compiled, inlined
 from dpmk.pyramid.keys import mix, random_words
 
 _LANES = 16
+_DEALS = 2  # with one, the bits of a set of very few features repeat each other
 _FEWEST_BUCKETS = 1024
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
@@ -28,18 +29,19 @@ class Hyperplanes:
         self.n_bits = n_bits
         self._width = max(1 << (n_bits - 1).bit_length(), _FEWEST_BUCKETS)
         self._heights = np.sqrt(segment_values(grids) / grids.weights[0]).astype(np.float32)
-        words = random_words(self._width + 1, seed)
+        words = random_words(_DEALS * self._width + 1, seed)
         self._salt = words[0]
         self._signs = np.where(words[1:] >> np.uint64(63), 1, -1).astype(np.float32)
+        self._signs = self._signs.reshape(_DEALS, -1)
 
     def project(self, sets: Sequence[SetSignature]) -> np.ndarray:
         """(sets, bits) float32."""
         result = np.empty((len(sets), self.n_bits), np.float32)
         buckets = np.empty((2, self._width), np.float32)
-        gain = self._width / _LANES * (self.n_bits / self._width) ** 0.5
+        gain = (self._width / _LANES) ** ((_DEALS + 1) / 2) * (self.n_bits / self._width) ** 0.5
         for row, one in zip(result, sets, strict=True):
             _fill_buckets(*one, self._heights, self._salt, buckets[0])
-            _spread(buckets, self._signs, 1 / (gain * max(one.size, 1) ** 0.5), row)
+            _spread(buckets, self._signs, 1 / (gain * (2 * max(one.size, 1)) ** 0.5), row)
         return result
 
 
@@ -68,22 +70,26 @@ def _add_bin(buckets: np.ndarray, key: np.uint64, count: int, height: np.float32
     for _ in range(count):
         key += _STEP
         word = mix(key)
-        sign = np.float32(np.int64(word) >> 63 | 1)
-        buckets[word & np.uint64(len(buckets) - 1)] += sign * height
+        for half in (word << np.uint64(32), word):
+            sign = np.float32(np.int64(half) >> 63 | 1)
+            buckets[half >> np.uint64(32) & np.uint64(len(buckets) - 1)] += sign * height
 
 
 @compiled
 def _spread(buckets: np.ndarray, signs: np.ndarray, scale: float, out: np.ndarray) -> None:
     """Rotate the first row of buckets. Lanes do not mix in a round, so they are dealt anew."""
-    first, second, n_vectors = buckets[0], buckets[1], buckets.shape[1] // _LANES
-    _hadamard(first)
-    for lane in range(_LANES):
-        for vector in range(n_vectors):
-            place = np.uint64(lane * n_vectors + vector)
-            second[place] = first[np.uint64(vector * _LANES + lane)] * signs[place]
-    _hadamard(second)
+    values, n_vectors = buckets[0], buckets.shape[1] // _LANES
+    _hadamard(values)
+    for deal in range(len(signs)):
+        source, values = values, buckets[(deal + 1) % 2]
+        for start in range(0, n_vectors, _LANES):  # a square at a time, to stay in cache
+            for lane in range(_LANES):
+                for vector in range(start, start + _LANES):
+                    place = np.uint64(lane * n_vectors + vector)
+                    values[place] = source[np.uint64(vector * _LANES + lane)] * signs[deal, place]
+        _hadamard(values)
     for index in range(len(out)):
-        out[index] = second[index] * np.float32(scale)
+        out[index] = values[index] * np.float32(scale)
 
 
 @inlined

@@ -126,7 +126,7 @@ class Index:
 
     @cached_property
     def _hashed(self) -> HashedSearch:
-        return HashedSearch(self._catalogue, self.metric, self._n_threads)
+        return HashedSearch(self._catalogue, self.metric, self._memory, self._n_threads)
 
     @cached_property
     def _can_hash(self) -> bool:
@@ -188,7 +188,7 @@ def open_index(
 ) -> Index:
     """Open an index. No signatures are read yet.
 
-    Exact search keeps up to `memory` bytes of it for later searches; by default half of what is
+    Searches keep up to `memory` bytes of it for later searches; by default half of what is
     free. Give 0 if there will be only one. `n_jobs` is the number of threads; by default all.
     """
     if isinstance(path, Index):

@@ -7,7 +7,7 @@ pair's difference. In kernel space the same update acts on the kernel matrix, wi
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, solve_triangular
+from scipy.linalg import blas
 
 from dpmk.pyramid.jit import compiled
 
@@ -72,8 +72,9 @@ def _apply(
         moved = matrix[pairs.first] - matrix[pairs.second]
         return moved, np.ascontiguousarray(moved[:, pairs.first] - moved[:, pairs.second])
     differences = points[pairs.first] - points[pairs.second]
-    moved = differences @ matrix
-    return moved, moved @ differences.T
+    # All products go through SciPy's BLAS. NumPy has its own, whose threads would be in the way.
+    moved = blas.dgemm(1.0, matrix.T, differences.T)
+    return moved.T, blas.dgemm(1.0, differences.T, moved, trans_a=True).T
 
 
 @compiled
@@ -109,8 +110,6 @@ def _update(matrix: np.ndarray, moved: np.ndarray, products: np.ndarray, betas: 
         return
     # Each pair's A v, after the updates of those before it in the block.
     mixing = -products[active][:, active] * betas[active, None]
-    identity = np.eye(len(active))
-    steps = solve_triangular(mixing, identity, trans="T", unit_diagonal=True, check_finite=False)
-    moved = steps @ moved[active]
+    moved = blas.dtrsm(1.0, mixing, moved[active].T, side=1, diag=1).T
     scaled = moved * betas[active, None]
     blas.dgemm(1.0, moved.T, scaled.T, 1.0, matrix.T, trans_b=True, overwrite_c=True)

@@ -18,7 +18,8 @@ from dpmk.pyramid.parameters import whole_number
 from dpmk.pyramid.signatures import Signatures
 from dpmk.search.itml import Pairs
 from dpmk.search.metric import Metric, apply_metric, are_positions
-from dpmk.search.spaces import KernelSpace, Stretch
+from dpmk.search.spaces import KernelSpace
+from dpmk.search.stretch import Stretch
 from dpmk.search.supervision import (
     ByLabels,
     ByPairs,

@@ -9,7 +9,7 @@ from dpmk.errors import InputError, StoreError
 from dpmk.evaluate.labels import encode
 from dpmk.pyramid.matrix import Columns
 from dpmk.pyramid.signatures import Signatures
-from dpmk.search.spaces import Stretch
+from dpmk.search.stretch import Stretch
 from dpmk.storage.describe import open_result
 from dpmk.storage.extraction import check_same_extraction
 from dpmk.storage.gram import Gram, open_gram

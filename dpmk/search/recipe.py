@@ -15,7 +15,7 @@ from dpmk.search.codes import WORD_BITS, Projector
 from dpmk.search.metric import Metric
 from dpmk.storage.index import Recipe
 
-DEFAULT_BITS, MAX_BITS = 8192, 2**16
+DEFAULT_BITS, MAX_BITS = 16384, 2**16
 _SAMPLE_RUNS, _SETS_PER_RUN, _FEATURES_PER_RUN = 24, 8, 2**13
 
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from dpmk.search.itml import Pairs, learn_kernel, learn_matrix
+from dpmk.search.stretch import NOISE, Stretch
 
 _FEW_DIMENSIONS = 128
-_NOISE = 1e-5  # smaller eigenvalues of a float32 kernel matrix are rounding
 _VALUES_AT_ONCE = 2**22
 
 
@@ -43,41 +43,6 @@ class VectorSpace:
         return -cdist(points[queries], points, "sqeuclidean")
 
 
-class Stretch(NamedTuple):
-    """A map G of the sets' encodings, which stretches a few orthogonal axes about a centre.
-
-    The axes lie in the span of a basis of sets, so the kernel against that basis places any set on
-    them. A set's *embedding* is its place, then the three numbers that `scores` needs.
-    """
-
-    axes: np.ndarray  # (basis, axes): each as a weighted sum of the basis's encodings
-    factors: np.ndarray  # (axes,)
-    centre: np.ndarray  # (axes,)
-
-    def embed(self, kernel: np.ndarray) -> np.ndarray:
-        """From the normalised kernel (sets, basis). Empty sets, all 0 there, stay as they are."""
-        places, is_filled = kernel @ self.axes, kernel.any(axis=1)
-        drift = (1 - self.factors) * self.centre
-        offsets = (places @ (self.factors * drift) + drift @ drift / 2) * is_filled
-        squared_lengths = 1 + places**2 @ (self.factors**2 - 1) + 2 * offsets
-        lengths = np.sqrt(np.maximum(squared_lengths, _NOISE))
-        return np.column_stack([places, offsets, is_filled, lengths]).astype(np.float32)
-
-    def scores(self, kernel: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The learned kernel, normalised, from the plain one and both sides' embeddings."""
-        gains = (self.factors**2 - 1).astype(np.float32)
-        weighted = np.column_stack([rows[:, :-3] * gains, rows[:, -2], rows[:, -3]])
-        values = kernel + weighted @ columns[:, :-1].T
-        values /= rows[:, -1:]
-        values /= columns[:, -1]
-        return np.clip(values, -1, 1, out=values)
-
-    def moves(self, embeddings: np.ndarray) -> np.ndarray:
-        """How far the map moves each set along each axis."""
-        moves = (embeddings[:, :-3] - self.centre) * (self.factors - 1) * embeddings[:, -2:-1]
-        return moves.astype(np.float32)
-
-
 @dataclass(frozen=True)
 class KernelSpace:
     kernel: np.ndarray
@@ -95,7 +60,7 @@ class KernelSpace:
         places, axes = directions * lengths, directions / lengths
         learned = learn_kernel(places @ places.T, pairs, bounds, slack, n_sweeps=2)
         factors, turn = _square_root(axes.T @ learned @ axes)
-        is_stretched = abs(factors - 1) > _NOISE
+        is_stretched = abs(factors - 1) > NOISE
         axes = axes @ turn[:, is_stretched]
         return Stretch(axes, factors[is_stretched], self.kernel.mean(axis=0) @ axes)
 
@@ -111,7 +76,7 @@ class KernelSpace:
     def _span(self) -> tuple[np.ndarray, np.ndarray]:
         means = self.kernel.mean(axis=0)
         lengths, directions = _square_root(self.kernel - means - means[:, None] + means.mean())
-        return lengths[lengths**2 > _NOISE], directions[:, lengths**2 > _NOISE]
+        return lengths[lengths**2 > NOISE], directions[:, lengths**2 > NOISE]
 
 
 def _square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -37,8 +37,9 @@ class ByLabels:
         order = order[self.classes[order] >= 0]
         classes = self.classes[order]
         first = rng.integers(len(order), size=most * _OVERSAMPLING * bool(len(order)))
-        ends = [np.searchsorted(classes, classes, side)[first] for side in ("left", "right")]
-        mates, others = rng.integers(*ends), rng.integers(len(order), size=len(first))
+        starts, stops = np.searchsorted(classes, classes), np.searchsorted(classes, classes + 1)
+        mates = rng.integers(starts[first], stops[first])
+        others = rng.integers(len(order), size=len(first))
         similar = _distinct(first, mates, first != mates, rng)[: int(most * _SIMILAR_SHARE) or 1]
         dissimilar = _distinct(first, others, classes[first] != classes[others], rng)
         one, other = order[rng.permutation(np.vstack([similar, dissimilar])[:most])].T

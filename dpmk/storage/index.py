@@ -126,7 +126,8 @@ def start_index(root: Location) -> None:
 def commit(catalogue: Catalogue) -> None:
     """Make this version the one that counts, and then drop what only others needed."""
     root, recipe, facts = catalogue.root, catalogue.recipe, catalogue.facts
-    group, digest = root / f"versions/{catalogue.version}", recipe.metric and recipe.metric.digest
+    group = root / f"versions/{catalogue.version}"
+    digest = recipe.metric.digest if recipe.metric else None
     if recipe.metric:
         metric.write_record(root, recipe.metric)
     write_grids(group / "grids", recipe.grids)
