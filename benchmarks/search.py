@@ -65,6 +65,7 @@ def plot(results: list[dict], file: Path) -> None:
             axes.annotate(row["candidates"], (row["ms"], row["recall"]), **place)
     axes.plot([], [], "k*", markersize=10, label="exact search")
     axes.set(xlabel="milliseconds for one query", ylabel="recall@10", xlim=0)
+    axes.margins(y=0.08)
     axes.set_title("Hashing, by the number of candidates reranked")
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")

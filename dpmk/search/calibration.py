@@ -92,7 +92,7 @@ def calibrate(
     exact, queries = ExactSearch(catalogue, metric, 0, n_threads), _as_queries(sets, metric)
     found, truth = exact.search([queries], _FAR_RANK)
     left_out = found == positions[:, None], (found == positions[:, None]) | _are_copies(truth)
-    hashed = HashedSearch(catalogue, metric, 0, n_threads)
+    hashed = HashedSearch(catalogue, metric, 0, 1)
     # An object store's delays are waiting, not work. Each timing there costs many requests.
     clock, n_timed = (time.thread_time, _N_TIMED) if catalogue.root.path else (time.monotonic, 2)
     lone = [_as_queries([one], metric) for one in sets[:n_timed]]

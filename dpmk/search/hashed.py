@@ -12,11 +12,13 @@ from dpmk.search.exact import Queries
 from dpmk.search.hamming import FEWEST_SETS_LISTED, InvertedFile, file_codes
 from dpmk.search.metric import Metric
 from dpmk.search.rerank import Reranker
+from dpmk.search.sharing import share
 from dpmk.storage.index import Catalogue
 from dpmk.storage.records import Records
 
 # For each candidate that is reranked. Each stage then loses a like share of the neighbours.
 _SHORTLISTED, _SCANNED = 12, 96
+_FEW_QUERIES, _CANDIDATES_WORTH_A_THREAD = 4, 48
 
 
 class HashedSearch:
@@ -56,27 +58,36 @@ class HashedSearch:
         sets, embeddings = split(queries.signatures), queries.embeddings
         offsets = self._offsets(sets, embeddings)
 
+        # Many queries get a thread each. A few share the threads, if their steps are long enough.
+        across = self._n_threads if len(sets) > _FEW_QUERIES else 1
+        within = max(min(self._n_threads // across, n_candidates // _CANDIDATES_WORTH_A_THREAD), 1)
+
         def best(row: int) -> tuple[np.ndarray, np.ndarray]:
-            positions = self._candidates(offsets[row], n_candidates)
+            positions = self._candidates(offsets[row], n_candidates, within)
             own = None if embeddings is None else embeddings[row : row + 1]
-            scores = self._scores(sets[row], own, positions)
+            scores = self._scores(sets[row], own, positions, within)
             order = np.lexsort((positions, -scores))[:k]
             return positions[order], scores[order]
 
-        return map_on_threads(best, range(len(sets)), self._n_threads if len(sets) > 4 else 1)
+        return map_on_threads(best, range(len(sets)), across)
 
-    def _candidates(self, offset: np.ndarray, count: int) -> np.ndarray:
+    def _candidates(self, offset: np.ndarray, count: int, n_threads: int = 1) -> np.ndarray:
         n_shortlisted = min(count * _SHORTLISTED, len(self._codes))
         n_scanned = max(count * _SCANNED, FEWEST_SETS_LISTED // 2)
-        shortlist = self._file.nearest(codes.sign_bits(offset), n_shortlisted, n_scanned)
-        estimates = codes.estimate(offset, self._codes, self._terms, shortlist)
+        shortlist = self._file.nearest(codes.sign_bits(offset), n_shortlisted, n_scanned, n_threads)
+        estimate = partial(codes.estimate, offset, self._codes, self._terms)
+        estimates = np.concatenate(share(estimate, shortlist, n_threads))
         return shortlist[np.argpartition(-estimates, count - 1)[:count]]
 
     def _scores(
-        self, query: SetSignature, embedding: np.ndarray | None, positions: np.ndarray
+        self,
+        query: SetSignature,
+        embedding: np.ndarray | None,
+        positions: np.ndarray,
+        n_threads: int,
     ) -> np.ndarray:
         addresses, _buffers = self._records.locate(positions)
-        scores = self._reranker.score(query, addresses)
+        scores = np.concatenate(share(partial(self._reranker.score, query), addresses, n_threads))
         if self._metric is None or embedding is None:
             return scores
         return self._metric.stretch.scores(scores[None], embedding, self._embeddings[positions])[0]

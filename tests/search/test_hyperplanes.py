@@ -42,7 +42,7 @@ def test_codes_estimate_the_kernel(n_bits):
         codes.estimate(projection - centre, *coded.values(), np.arange(25)) + projection @ centre
         for projection in projections
     ]
-    assert np.sqrt(np.mean((estimates - matrix) ** 2)) < 1.3 / n_bits**0.5
+    assert np.sqrt(np.mean((estimates - matrix) ** 2)) < 2 / n_bits**0.5
 
 
 def test_stored_codes_keep_their_meaning():

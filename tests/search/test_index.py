@@ -47,6 +47,13 @@ def test_hashing_all_candidates_equals_exact_search_to_the_bit(index, matrix):
     np.testing.assert_array_equal(found, best_of(matrix, 7))
 
 
+def test_threads_that_share_one_query_change_nothing(index):
+    alone, shared = (dpmk.open_index(index.location, n_jobs=n_jobs) for n_jobs in (1, 3))
+    for query in QUERIES[:5]:
+        found = [one.search([query], 150, "hash", candidates=150) for one in (alone, shared)]
+        np.testing.assert_array_equal(*found)
+
+
 def test_hashing_few_candidates_finds_most_neighbours_with_exact_scores(index, matrix):
     found = index.search(QUERIES, 10, "hash", candidates=0.1)
     assert (found.method, found.candidates) == ("hash", 70)
