@@ -25,7 +25,7 @@ class Admission:
         self.skipped: list[str] = []
         self.notes: dict[str, None] = {}
         self.labeller = Labeller(options)
-        self._options, self._skip_bad = options, skip_bad
+        self.options, self._skip_bad = options, skip_bad
         self._padding = _PaddingWatch()
 
     def expect(self, extraction: Extraction | None) -> None:
@@ -63,7 +63,7 @@ class Admission:
         self.skipped.append(f"{file.path}: {reason}")
 
     def _fit(self, file: SourceFile, found: FoundSet) -> None:
-        if self._options.file_in_id and not found.id.startswith(file.id):
+        if self.options.file_in_id and not found.id.startswith(file.id):
             found.id = f"{file.id}:{found.id}"
         self.labeller.apply(found)
         if found.columns and self.columns and found.columns != self.columns:

@@ -11,7 +11,7 @@ from dpmk.ingest.filling import Filling
 from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import IMAGE_OPTIONS, Options, flag
 from dpmk.ingest.reading import read_files
-from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files, find_image
+from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files
 from dpmk.progress import Progress, silent
 from dpmk.storage.arrays import read_header
 from dpmk.storage.extraction import Extraction, check_same_extraction
@@ -21,8 +21,6 @@ from dpmk.storage.location import Location, PathLike
 
 if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike
-
-__all__ = ["IngestResult", "find_image", "ingest_files", "read_sets"]
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,16 @@ def ingest_files(
         unread = filling.unread(files)
         with closing(read_files(unread, chosen.for_sources(), client, progress)) as findings:
             filling.add_all(admission.admit(findings))
+    filled, n_added = open_store(root), writer.n_sets - filling.n_at_start
     notes = list(_notes(admission, others, is_partial=len(unread) < len(files)))
-    n_added = writer.n_sets - filling.n_at_start
-    return IngestResult(open_store(root), n_added, filling.n_known, admission.skipped, notes)
+    if relabelled := filling.relabelled:
+        notes.append(
+            f"{len(relabelled):,} stored set(s), such as {relabelled[0]!r}, keep their old labels "
+            "and groups. To change those, use --overwrite, or give later commands --labels."
+        )
+    if filled.labels is None and like is None and len(record["sources"]) > 1:
+        notes.append("If the sources' folders are classes, give the folder that holds them.")
+    return IngestResult(filled, n_added, filling.n_known, admission.skipped, notes)
 
 
 def read_sets(

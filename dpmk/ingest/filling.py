@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from dpmk.errors import InputError
 from dpmk.ingest.admission import Admission
-from dpmk.ingest.findings import BATCH_BYTES, FoundSet
+from dpmk.ingest.findings import BATCH_BYTES, FoundSet, tidy
+from dpmk.ingest.labels import Labeller
 from dpmk.ingest.sources import SourceFile
 from dpmk.pyramid.sets import join_sets
 from dpmk.storage.extraction import Extraction
@@ -34,18 +36,26 @@ class Filling:
         self._writer, self._record, self._admission = writer, record, admission
         self._old_roots = (writer.extraction or {}).get("sources", [])
         self._stored = {str(id_): position for id_, position in writer.ids.items()}
+        self._old_columns = writer.column("labels"), writer.column("groups")
         self._paths: dict[str, str] = {}
         self._given: set[str] = set()
         self.n_at_start, self.n_known = writer.n_sets, 0
+        self.relabelled: list[str] = []
+        """Stored sets for which this run has another label or group. They keep theirs."""
         admission.expect(model)
         admission.expect(writer.extraction)
         writer.record(record, "the sources")
 
     def unread(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Less the files that are stored as a set each. Others are read, and then compared."""
-        unread = [file for file in files if not self._is_stored(file)]
-        self.n_known += len(files) - len(unread)
-        return unread
+        stored = {file: None for file in files if self._is_stored(file)}
+        if stored:
+            labeller = Labeller(self._admission.options)  # these must use up no new set's row
+            for found in (FoundSet(file.id, _RELEASED) for file in stored):
+                with suppress(InputError):  # a table may list only the new sets
+                    labeller.apply(found)
+                self._recognise(found)
+        return [file for file in files if file not in stored]
 
     def _is_stored(self, file: SourceFile) -> bool:
         if file.id not in self._stored or file.root not in self._old_roots:
@@ -88,8 +98,15 @@ class Filling:
                 f"{file.path}: set {found.id!r} differs from the set with that id in "
                 f"{self._writer.root}. Rename it, or write a new store."
             )
-        self.n_known, found.features = self.n_known + 1, _RELEASED
+        self._recognise(found)
         return False
+
+    def _recognise(self, found: FoundSet) -> None:
+        self.n_known, found.features = self.n_known + 1, _RELEASED
+        place = self._stored[found.id]
+        pairs = zip((found.label, found.group), self._old_columns, strict=True)
+        if any(new and (not old or tidy(old[place]) != new) for new, old in pairs):
+            self.relabelled.append(found.id)
 
     @cached_property
     def _old_sets(self) -> FeatureStore:

@@ -16,6 +16,10 @@ _ENDING = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,6}(\.gz)?$")
 _USUAL_NAMES = {"label_column": ("label", "labels", "class"), "group_column": ("group", "groups")}
 
 
+class NoRowError(InputError):
+    """A side table says nothing of a set."""
+
+
 class Labeller:
     def __init__(self, options: Options) -> None:
         self._label_pattern = _compile(options.label_pattern, "label_pattern")
@@ -90,15 +94,17 @@ class SideTable:
             return None
         if (given := getattr(options, option)) and option not in options.reused:
             return find_column(given, names, option)
+        if option == "group_column" and options.group_pattern:
+            return None  # a column that merely is called "group" may be a study's arm
         return next((names.index(name) for name in _USUAL_NAMES[option] if name in names), None)
 
     def apply(self, found: FoundSet) -> None:
         name = found.group if self._on_group else found.id
         if not name:
-            raise InputError(f"set {found.id!r} has no group to join on. Give --group-pattern.")
+            raise NoRowError(f"set {found.id!r} has no group to join on. Give --group-pattern.")
         key = next((self._keys[form] for form in _forms(name) if form in self._keys), None)
         if key is None:
-            raise InputError(
+            raise NoRowError(
                 f"{self.path} has no row for {name!r}. Add one, choose another column with "
                 "--join-column, or leave such sets out with --skip-bad."
             )

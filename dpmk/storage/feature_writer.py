@@ -129,8 +129,7 @@ class FeatureWriter:
         else:
             self._start()
         self._save()
-        ids = self._arrays["ids"].read(0, self.n_sets).tolist() if "ids" in self._arrays else []
-        self.ids = {id_: position for position, id_ in enumerate(ids)}
+        self.ids = {id_: position for position, id_ in enumerate(self.column("ids"))}
         """The position of each set that has an id."""
 
     def _start(self) -> None:
@@ -157,6 +156,10 @@ class FeatureWriter:
 
     def columns(self) -> set[str]:
         return self._arrays.keys() & COLUMNS
+
+    def column(self, name: str) -> list[Any]:
+        """The ids, labels or groups so far; empty if the store has none."""
+        return self._arrays[name].read(0, self.n_sets).tolist() if name in self._arrays else []
 
     def record(self, extraction: Extraction, source: object) -> None:
         """Note how the new sets are made, which must be how the stored ones were."""

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from dpmk import InputError
-from dpmk.ingest.api import find_image, read_sets
+from dpmk.ingest.api import read_sets
+from dpmk.ingest.sources import find_image
 
 
 @pytest.fixture

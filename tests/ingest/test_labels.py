@@ -3,7 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dpmk import InputError
+from dpmk import InputError, ingest_files
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +77,52 @@ def test_one_row_cannot_label_two_files(source, sets, joined):
     np.save(source / "cow1-090.npy", sets[0])
     with pytest.raises(InputError, match="both match"):
         joined("apple3-090,a\napple3-180,a\ncow1-090,b\n")
+
+
+def test_a_column_overrules_the_group_pattern_only_if_it_is_asked_for(joined):
+    content = "id,label,group\napple3-090,a,placebo\napple3-180,a,drug\ncow1-090,b,drug\n"
+    assert joined(content, group_pattern="^[^-]+").store.groups[0] == "apple3"
+    assert joined(content, group_pattern="^[^-]+", group_column=2).store.groups[0] == "placebo"
+
+
+def test_an_append_says_that_stored_sets_keep_their_labels_and_groups(source, ingest):
+    store = ingest(source).store.location
+    assert not ingest_files(source, store, append=True).notes
+    result = ingest_files(source, store, append=True, group_pattern="^[^-]+")
+    assert result.store.groups is None
+    assert result.notes[0].startswith("3 stored set(s), such as 'all/apple3-090.npy', keep")
+
+
+def test_an_append_notices_a_corrected_label_in_a_table(tmp_path, ingest):
+    path = tmp_path / "rows.csv"
+    path.write_text("bag,kind,x\na,cat,0.5\nb,dog,1.5\n")
+    store = ingest(path, id_column="bag", label_column="kind").store.location
+    path.write_text("bag,kind,x\na,cat,0.5\nb,cow,1.5\n")
+    assert "1 stored set(s), such as 'b'" in ingest_files(path, store, append=True).notes[0]
+
+
+def test_folders_that_are_given_one_by_one_are_no_labels(source, sets, ingest):
+    (source / "more").mkdir()
+    np.save(source / "more" / "pear.npy", sets[0])
+    assert "the folder that holds them" in ingest([source / "all", source / "more"]).notes[0]
+
+
+def test_a_query_without_the_label_column_does_not_get_its_ids_as_labels(tmp_path, ingest):
+    train, query = tmp_path / "train.csv", tmp_path / "query.csv"
+    train.write_text("1,7,0.5,2.5\n0,8,1.5,3.5\n")
+    query.write_text("5,0.5,2.5\n6,0.5,3.5\n")
+    like = ingest(train, header=False, label_column=0, id_column=1).store.location
+    with pytest.raises(InputError, match="give --id-column"):
+        ingest(query, like=like)
+    store = ingest(query, like=like, id_column=0).store
+    assert (store.ids.tolist(), store.labels) == (["5", "6"], None)
+
+
+def test_a_query_can_say_that_it_has_no_label_column(tmp_path, ingest):
+    train, query = tmp_path / "train.csv", tmp_path / "query.csv"
+    train.write_text("7,1,0.5,2.5\n8,0,1.5,3.5\n")
+    query.write_text("5,0.5,2.5\n5,1.5,3.5\n")
+    like = ingest(train, header=False, id_column=0, label_column=1).store.location
+    with pytest.raises(InputError, match="--label-column '' if it has no labels"):
+        ingest(query, like=like)
+    assert ingest(query, like=like, label_column="").store[0].shape == (2, 2)

@@ -208,3 +208,11 @@ def test_bad_parquet_is_refused(source, read, features, message):
     pq.write_table(pa.table({"bag": ["a", "b"], **features}), source / "t.parquet", 1)
     with pytest.raises(InputError, match=message):
         read(source, id_column="bag")
+
+
+def test_a_named_column_that_may_be_a_label_is_never_a_feature_without_a_word(table, ingest):
+    rows = "".join(f"b{n // 2},{n * 0.7},{n // 2 % 2}\n" for n in range(8))
+    notes = ingest(table(f"bag,x,outcome\n{rows}"), id_column="bag").notes
+    assert notes[0].startswith("Kept as a feature, but column 'outcome' has one whole number")
+    with pytest.raises(InputError, match="'bag_label' is named like an id or a label"):
+        ingest(table(f"bag,x,bag_label\n{rows}"), id_column="bag")

@@ -12,8 +12,8 @@ ROLES = ("id_column", "label_column", "group_column")
 
 _WRITTEN_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__")
 _NO_FEATURE = re.compile(
-    r"(.*[ _.-])?(id|idx|index)|(row|bag|set|image|instance|patient|slide)_?(id|no|num)?"
-    r"|#|no\.|label|class|target|group|fold"
+    r"(.*[ _.-])?(id|idx|index|label)|(row|bag|set|image|instance|patient|slide)_?(id|no|num)?"
+    r"|#|no\.|class|target|group|fold"
 )
 
 
@@ -86,6 +86,9 @@ class Columns:
 def assign_roles(names: Sequence[str], options: Options) -> tuple[dict[str, int], list[int]]:
     """The columns that flags give a role, and those that may be features."""
     roles = {role: found[0] for role in ROLES if (found := _lookup(role, names, options))}
+    given = {place for role, place in roles.items() if role not in options.reused}
+    # A query that lacks the label's column may have its id in that position.
+    roles = {r: place for r, place in roles.items() if not (r in options.reused and place in given)}
     taken = {*roles.values(), *_lookup("ignore_columns", names, options)}
     offered = _lookup("feature_columns", names, options) or range(len(names))
     return roles, [position for position in dict.fromkeys(offered) if position not in taken]

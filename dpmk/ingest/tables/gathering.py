@@ -19,11 +19,12 @@ from dpmk.ingest.findings import (
     Advance,
     Finding,
     FoundSet,
+    Note,
     check_set_bytes,
     folder_of,
     tidy,
 )
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import Options, flag
 from dpmk.ingest.sources import SourceFile
 from dpmk.ingest.tables.columns import Columns, no_feature
 from dpmk.pyramid.sets import offsets_of
@@ -51,7 +52,7 @@ def table_sets(
             "set, give it with the other sets, or with --like or --append."
         )
     yield from columns.notes
-    register = _Register(file)
+    register = _Register(file, options.reused)
     is_judged = not options.feature_columns and not options.transpose and len(columns.features) > 1
     ends = _EndColumns(columns) if is_judged else None
     with tempfile.SpooledTemporaryFile(4 * BATCH_BYTES) as scratch:
@@ -63,7 +64,7 @@ def table_sets(
             shelf.put(block.features, numbers)
             yield Advance(block.n_bytes)
         if ends:
-            ends.check(shelf.sizes)
+            yield from ends.check(shelf.sizes)
         if "id_column" in columns.roles:
             yield from register.name(shelf, columns.feature_names())
         else:
@@ -97,8 +98,8 @@ def _grown(values: np.ndarray, length: int, fill: float) -> np.ndarray:
 class _Register:
     """The id of each set, and the one label and group that all its rows must agree on."""
 
-    def __init__(self, file: SourceFile) -> None:
-        self._file = file
+    def __init__(self, file: SourceFile, reused: frozenset[str]) -> None:
+        self._file, self._reused = file, reused
         self._ids: dict[str, int] = {}
         self._texts: dict[str, dict[str, int]] = defaultdict(dict)
         self._values: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0, np.int64))
@@ -121,10 +122,15 @@ class _Register:
         known[numbers[is_new]] = values[is_new]
         for row in np.flatnonzero(known[numbers] != values)[:1]:
             texts, what = list(self._texts[role]), role.removesuffix("_column")
+            cure = "If those belong to its rows, name their column in --ignore-columns."
+            if role in self._reused:
+                cure = (
+                    "Its columns were taken to be like the store's. If they differ, give "
+                    f"--id-column, and {flag(role)} '' if it has no {what}s."
+                )
             raise InputError(
                 f"set {list(self._ids)[numbers[row]]!r} has the {what}s {texts[values[row]]!r} and "
-                f"{texts[known[numbers[row]]]!r}, but a set has one. If those belong to its rows, "
-                "name their column in --ignore-columns."
+                f"{texts[known[numbers[row]]]!r}, but a set has one. {cure}"
             )
 
     def name(self, shelf: "_Shelf", names: tuple[str, ...] | None) -> Iterator[FoundSet]:
@@ -228,13 +234,16 @@ class _EndColumns:
             known[numbers[is_new]] = ends[is_new]
             self._is_per_set &= ((known[numbers] == ends) & (ends % 1 == 0)).all(axis=0)
 
-    def check(self, sizes: np.ndarray) -> None:
+    def check(self, sizes: np.ndarray) -> Iterator[Note]:
         for end, title in enumerate(self._titles):
             if self._counts is not None and self._counts[end]:
                 raise InputError(no_feature(title, "counts the rows,"))
-            is_telling = not self._has_names and (sizes > 1).sum() >= _SETS_TO_SUSPECT
+            is_telling = (sizes > 1).sum() >= _SETS_TO_SUSPECT
             if is_telling and self._is_per_set[end] and np.ptp(self._per_set[:, end]):
-                raise InputError(no_feature(title, "has one whole number for each set,"))
+                doubt = no_feature(title, "has one whole number for each set,")
+                if not self._has_names:
+                    raise InputError(doubt)
+                yield Note(f"Kept as a feature, but {doubt}")
 
 
 def _is_counter(values: np.ndarray, numbers: np.ndarray) -> bool:
