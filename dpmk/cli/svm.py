@@ -89,7 +89,8 @@ def svm(
         "train_per_class": train_per_class,
         "repeats": repeats,
     }
-    if folds == 0 and (not model or out or plot or leave_one_group_out or train_per_class):
+    is_validating = out or plot or leave_one_group_out or train_per_class or repeats != 1
+    if folds == 0 and (not model or is_validating):
         raise InputError("--folds 0 only trains. Give --model, and no option of the validation.")
     with show_progress() as progress:
         if folds == 0:

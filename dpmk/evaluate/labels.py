@@ -11,7 +11,7 @@ import numpy as np
 
 from dpmk.errors import InputError, StoreError
 from dpmk.ingest.findings import FoundSet, tidy
-from dpmk.ingest.labels import SideTable
+from dpmk.ingest.labels import NoRowError, SideTable
 from dpmk.ingest.options import Options
 from dpmk.storage.arrays import read_array
 from dpmk.storage.columns import as_column, is_blank
@@ -35,6 +35,13 @@ class LabelTable:
     join_column: str | None = None
     join_on: str | None = None
     encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.join_on == "group" and self.group_column is not None:
+            raise InputError(
+                "A table that is joined on the groups cannot change them. Drop --group-column, or "
+                "give a table with a row for each set. --join-column names the column to join on."
+            )
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -89,6 +96,8 @@ def _join(
 ) -> Labelling:
     """With `row_ids`, these are the columns of a result that has those rows."""
     found = stored if groups is None else stored._replace(groups=_aligned(groups, ids, "groups"))
+    if isinstance(groups, Mapping) and found.groups is not None and is_blank(found.groups).all():
+        raise InputError(f"The groups name none of the sets, whose ids are like {tidy(ids[0])!r}.")
     if isinstance(labels, str | os.PathLike):
         table = labels if isinstance(labels, LabelTable) else LabelTable(labels)
         joined = _read_table(table, ids, found, row_ids)
@@ -107,7 +116,7 @@ def _join(
 
 
 def _aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:
-    if isinstance(values, Mapping):
+    if isinstance(values, Mapping) or _is_indexed_by(values, ids):
         by_text = {tidy(key): value for key, value in values.items()}
         values = [by_text.get(tidy(set_id)) for set_id in ids.tolist()]
     if len(column := as_column(values, name)) != len(ids):
@@ -115,9 +124,17 @@ def _aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:
     return column
 
 
+def _is_indexed_by(values: Any, ids: np.ndarray) -> bool:
+    """A pandas Series whose index holds ids as text. An index of numbers may be only its rows'."""
+    keys = set(values.keys()) if hasattr(values, "keys") else set()
+    return any(tidy(set_id) in keys for set_id in ids.tolist()) if keys else False
+
+
 def _read_table(
     table: LabelTable, ids: np.ndarray, stored: Labelling, rivals: np.ndarray | None
 ) -> Labelling | None:
+    if table.join_on == "group" and stored.groups is None:
+        raise InputError("The sets have no groups to join on. Drop --join-on.")
     options = asdict(table)
     rows = SideTable(Options.of({"labels": os.fspath(options.pop("path")), **options}))
     for rival in () if rivals is None or table.join_on == "group" else rivals.tolist():
@@ -128,9 +145,7 @@ def _read_table(
         FoundSet(tidy(set_id), _NO_FEATURES, unset, group)
         for set_id, group in zip(ids.tolist(), groups, strict=True)
     ]
-    if table.join_on == "group" and stored.groups is None:
-        raise InputError("The sets have no groups to join on. Drop --join-on.")
-    matched = [one for one in sets if (one.group or table.join_on != "group") and _apply(rows, one)]
+    matched = [one for one in sets if _apply(rows, one)]
     if not matched:
         return None
     if len(matched) < len(sets):
@@ -143,7 +158,7 @@ def _read_table(
     else:
         log.info(f"Taking only groups from {table.path}. Name its labels with --label-column.")
     # A column that merely is called "group" must not undo the stored protection against leaks.
-    if stored.groups is not None and (table.group_column is None or table.join_on == "group"):
+    if stored.groups is not None and table.group_column is None:
         return Labelling(labels, stored.groups)
     return Labelling(labels, np.array([one.group for one in sets], object))
 
@@ -151,10 +166,8 @@ def _read_table(
 def _apply(rows: SideTable, found: FoundSet) -> bool:
     try:
         rows.apply(found)
-    except InputError as error:
-        if "has no row for" in str(error):
-            return False
-        raise
+    except NoRowError:
+        return False
     return True
 
 

@@ -45,6 +45,8 @@ def outcome_of(labelling: Labelling, seen: np.ndarray, task: str | None) -> Outc
         raise InputError(f"All labels are {values.tolist()[0]!r}, so there is nothing to learn.")
     group_names, groups = _number_groups(labelling.groups, len(codes))
     rows = np.flatnonzero(codes != NO_CODE)
+    if group_names is not None and (n_loose := np.count_nonzero(groups[rows] >= len(group_names))):
+        log.info(f"{n_loose:,} labelled set(s) have no group, so each counts as one of its own.")
     testable = ~np.isin(groups[rows], groups[seen])
     codes, groups, numbers = codes[rows], groups[rows], as_numbers(values)
     rest = group_names, len(seen) - len(rows)

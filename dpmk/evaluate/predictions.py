@@ -75,7 +75,10 @@ class Predictions:
 
     def require_truth(self) -> np.ndarray:
         if self.labels is None or not self.measures:
-            raise InputError("That needs the true labels of sets that the model has not seen.")
+            raise InputError(
+                "A plot or a confusion matrix needs the true labels of sets that the model was not "
+                "trained on, and there are none."
+            )
         return self.labels
 
     def confusion(self) -> tuple[np.ndarray, np.ndarray]:

@@ -91,7 +91,7 @@ def evaluate_retrieval(
         depth=depth,
         n_unlabelled=int((~is_labelled).sum()),
         n_alone=int(judge.is_query.sum()) - n_queries,
-        n_seen_by_metric=int((is_labelled & similarities.seen).sum()),
+        n_seen_by_metric=int((is_labelled & judge.seen).sum()),
         per_class={names[c]: _means(sums[c], counts[c], at) for c in np.flatnonzero(counts)},
         recall=np.asarray(recall) / n_queries,
         precision=np.asarray(precision) / n_queries,
@@ -132,8 +132,9 @@ class _Judge:
         self._values, stored = similarities.values, similarities.stored
         sides = labels_of_both(stored, labels)
         self.names, (self.classes, self._column_classes) = class_codes(stored, sides)
-        self.is_query = (self.classes != NO_CODE) & ~similarities.seen
-        if similarities.seen.any() and not self.is_query.any():
+        self.seen = similarities.seen_among(sides[0].groups, sides[1].groups)
+        self.is_query = (self.classes != NO_CODE) & ~self.seen
+        if self.seen.any() and not self.is_query.any():
             raise NothingToScoreError(
                 "The metric saw the labels of all these sets, so none can be scored. Learn it "
                 "from fewer, or score new sets with `dpmk gram --against`."

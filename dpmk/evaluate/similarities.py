@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from dpmk.errors import InputError
+from dpmk.evaluate.labels import NO_CODE, encode
 from dpmk.storage.describe import open_result
 from dpmk.storage.gram import Gram
 from dpmk.storage.location import PathLike
@@ -31,6 +32,16 @@ class Similarities:
             self.require_matrix("A metric")
             self.values = apply_metric(cast(Gram, self.stored), metric)
             self.seen = self.values.seen
+
+    def seen_among(self, groups: np.ndarray | None, column_groups: np.ndarray | None) -> np.ndarray:
+        """`seen`, and the rows that these groups, which may be a table's, tie to a seen set."""
+        if groups is None or self.values is self.stored:
+            return self.seen
+        sides = [(groups, self.seen)]
+        if column_groups is not None:
+            sides.append((column_groups, self.values.column_seen))
+        own, *tainted = encode(groups, *(names[seen] for names, seen in sides))[1]
+        return self.seen | (np.isin(own, np.concatenate(tainted)) & (own != NO_CODE))
 
     def require_matrix(self, user: str) -> None:
         if self.is_top_k:

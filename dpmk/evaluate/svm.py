@@ -1,5 +1,6 @@
 """Cross-validating and training support vector machines."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,12 @@ from dpmk.evaluate.labels import Labels
 from dpmk.evaluate.predictions import Predictions
 from dpmk.evaluate.splits import Fold, Split
 from dpmk.evaluate.training import Training
+from dpmk.storage.result import Result
 
 if TYPE_CHECKING:
     from dpmk.evaluate.model import Model
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ def cross_validate_svm(
         training.check_can_make_model()
     outcome = training.outcome
     parts = split.make(outcome, training.seed)
+    _warn_of_copies(training)
     learner, scores, reports = training.learner, [], []
     training.progress("folds", 0, len(parts))
     for fold in parts:
@@ -85,6 +90,22 @@ def cross_validate_svm(
         predictions=_predictions(training, parts, scores),
         model=training.model() if refit else None,
     )
+
+
+def _warn_of_copies(training: Training) -> None:
+    """Equal sets in different groups can fall on both sides of a split."""
+    gram, outcome = training.sets, training.outcome
+    if not isinstance(gram, Result):
+        return
+    hashes = gram.journal.hashes(gram.plan)[outcome.rows]
+    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    originals, is_filled = firsts[kinds], hashes != 0
+    if len(copies := np.flatnonzero(is_filled & (outcome.groups != outcome.groups[originals]))):
+        copy, original = gram.ids[outcome.rows[[copies[0], originals[copies[0]]]]].tolist()
+        log.warning(
+            f"{len(copies):,} set(s) are copies of others, as {copy!r} is of {original!r}, which "
+            "may flatter the result. Give copies one group, or leave them unlabelled."
+        )
 
 
 def _predictions(training: Training, folds: list[Fold], scores: list[np.ndarray]) -> Predictions:

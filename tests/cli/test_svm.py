@@ -68,6 +68,7 @@ def test_a_store_is_trained_on_through_landmarks(cli, gram):
     [
         (["--store", "s.zarr"], "either --gram"),
         (["--folds", 0], "Give --model"),
+        (["--folds", 0, "--model", "m", "--repeats", 2], "no option of the validation"),
         (["--levels", 3], "Drop the kernel's options"),
         (["--scheduler-file", "s.json"], "this machine"),
         (["--model", "m", "--out", "m/p.csv"], "Choose another path"),

@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 import dpmk
@@ -34,3 +36,11 @@ def rectangle(new_store, gram):
 @pytest.fixture(scope="session")
 def top_five(store):
     return dpmk.compute_neighbours(store, kernel=small_kernel(), k=5)
+
+
+@pytest.fixture
+def notes(caplog, monkeypatch):
+    """What dpmk logs, also after a command has taken over its logger."""
+    monkeypatch.setattr(logging.getLogger("dpmk"), "propagate", True)
+    caplog.set_level(logging.INFO, "dpmk")
+    return caplog

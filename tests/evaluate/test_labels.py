@@ -56,6 +56,29 @@ def test_a_row_never_lends_its_label_to_another_set_of_its_name(store, gram, tab
         labels_of_both(rectangle("deeper", 1, ["new/s0-0"]), path)
 
 
+def test_a_table_that_is_joined_on_groups_cannot_give_others():
+    with pytest.raises(dpmk.InputError, match="Drop --group-column"):
+        LabelTable("patients.csv", group_column="hospital", join_on="group")
+
+
+def test_groups_that_name_no_set_do_not_undo_the_stored_ones(gram):
+    with pytest.raises(dpmk.InputError, match="groups name none of the sets"):
+        labels_for(gram, groups={"nobody": "g"})
+
+
+def test_a_series_is_joined_by_id_if_its_index_holds_them(gram):
+    pandas = pytest.importorskip("pandas")
+    by_id = pandas.Series(gram.labels, gram.ids).sort_values()
+    assert np.array_equal(labels_for(gram, by_id).labels, gram.labels)
+    assert labels_for(gram, by_id.reset_index(drop=True)).labels.tolist() == by_id.tolist()
+
+
+def test_sets_without_a_group_are_counted(notes):
+    groups = np.array(["a", "", "b", ""], object)
+    outcome_of(Labelling(np.array([0, 1, 1, np.nan]), groups), np.zeros(4, bool), None)
+    assert "1 labelled set(s) have no group" in notes.text
+
+
 def test_a_mapping_is_joined_by_id(gram):
     assert np.array_equal(labels_for(gram, {"s0-1": 4}).labels[:2], [np.nan, 4], equal_nan=True)
 

@@ -4,6 +4,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
+from dpmk.evaluate.labels import LabelTable
 from dpmk.evaluate.ranking import rank_neighbours
 from dpmk.evaluate.retrieval import evaluate_retrieval
 from dpmk.evaluate.svm import cross_validate_svm
@@ -26,6 +27,25 @@ def test_only_unseen_sets_are_queries(gram, metric):
     assert found.average_precision[row] == pytest.approx(expected)
     best = rank_neighbours(gram, gram.ids[row], metric=metric).scores[0]
     assert best == pytest.approx(np.sort(scores[others])[::-1][:10])
+
+
+def test_a_table_of_groups_keeps_the_kin_of_seen_sets_from_being_queries(
+    gram, rectangle, metric, tmp_path
+):
+    seen = apply_metric(gram, metric).seen
+    kin = [gram.ids[seen][0], gram.ids[~seen][0], rectangle.ids[0]]
+    rows = [
+        f"{set_id},{label},{'one' if set_id in kin else set_id}"
+        for result in (gram, rectangle)
+        for set_id, label in zip(result.ids, result.labels, strict=True)
+    ]
+    (tmp_path / "kin.csv").write_text("\n".join(["id,label,patient", *rows]))
+    table = LabelTable(tmp_path / "kin.csv", group_column="patient")
+    for result in (gram, rectangle):
+        plain = evaluate_retrieval(result, metric=metric)
+        found = evaluate_retrieval(result, table, metric=metric)
+        assert found.n_seen_by_metric == plain.n_seen_by_metric + 1
+        assert np.isnan(found.average_precision[np.isin(result.ids, kin)]).all()
 
 
 def test_only_unseen_sets_are_tested(gram, metric):

@@ -146,3 +146,13 @@ def test_results_that_are_not_square_matrices_are_refused(rectangle, top_five):
     for result, cure in ((rectangle, "dpmk predict"), (top_five, "without --top-k")):
         with pytest.raises(dpmk.InputError, match=cure):
             cross_validate_svm(result)
+
+
+def test_copies_that_a_split_could_part_are_reported(store, tmp_path, notes):
+    sets = [store[position] for position in (0, 1, 2, 2, 3, 4, 5, 0)]  # set 2 is empty
+    dpmk.write_store(tmp_path / "copies.zarr", sets, labels=[0, 1] * 4)
+    gram = dpmk.compute_gram(tmp_path / "copies.zarr", kernel=small_kernel())
+    dpmk.cross_validate_svm(gram, groups=[0, 1, 2, 3, 4, 5, 6, 0], folds=2, C=1)
+    assert "copies" not in notes.text
+    dpmk.cross_validate_svm(gram, folds=2, C=1)
+    assert "1 set(s) are copies of others, as 7 is of 0" in notes.text
