@@ -64,7 +64,7 @@ class Forecast:
         per_feature, n_threads = self._trial_bytes_per_feature, sum(cluster.threads().values())
         tiling = self._tiling(cluster, per_feature)
         n_tiles = sum(map(len, tiling.pending(self._done)))
-        memory = planning.tile_memory(self._column_bytes(per_feature), tiling.side, self.plan.chunk)
+        memory = planning.tile_memory(self._column_bytes(per_feature), tiling.side, self.plan)
         return Estimate(
             out=str(self.request.out),
             n_sets=self.plan.n_rows,

@@ -11,6 +11,7 @@ from dpmk.errors import ClusterError, InputError
 from dpmk.pyramid.grids import Grids
 from dpmk.pyramid.signatures import MAX_PARTITION_SETS, capped_sizes
 from dpmk.storage.journal import Plan
+from dpmk.storage.neighbours import n_neighbours
 from dpmk.units import byte_size
 
 MAX_CHUNKS_A_SIDE = 8192
@@ -21,6 +22,7 @@ _MOST_ENTRIES_PER_CHUNK = 2**25
 # What a thread holds for a column set: its signatures and panels, and a stripe of each buffer.
 _PANEL_BYTES_PER_SIGNATURE_BYTE = 4
 _BUFFER_BYTES_PER_PAIR = 20
+_BYTES_PER_CANDIDATE = 36
 USABLE_MEMORY = 0.5
 """Dask pauses a worker at 80% of its limit, and Python and its libraries take their share."""
 
@@ -66,11 +68,13 @@ def count_tiles(n_rows: int, n_columns: int, is_square: bool, side: int) -> int:
 
 
 def choose_chunk(sizes: np.ndarray, grids: Grids, tile_size: int | None) -> int:
-    """The side of a stored chunk. It is kept as the matrix grows, so it ignores their number."""
+    """The side of a stored chunk. Large sets get small ones, so that a tile fits in memory."""
     if tile_size:
         return tile_size // -(-tile_size // MAX_PARTITION_SETS)
     entries = capped_sizes(sizes, grids) * grids.n_pyramids * (grids.n_levels - 1)
-    chunk, smallest = MAX_PARTITION_SETS, max(SMALLEST_CHUNK, 4 * len(sizes) / MAX_CHUNKS_A_SIDE)
+    # A few large sets among many small ones must not cut the matrix into countless files.
+    most_a_side = np.clip(4 * entries.sum() / _MOST_ENTRIES_PER_CHUNK, 16, MAX_CHUNKS_A_SIDE / 4)
+    chunk, smallest = MAX_PARTITION_SETS, max(SMALLEST_CHUNK, 2 * len(sizes) / most_a_side)
     while chunk > smallest and _largest_block(entries, chunk) > _MOST_ENTRIES_PER_CHUNK:
         chunk //= 2
     return chunk
@@ -89,10 +93,12 @@ def bytes_per_set(partitions: list[range], n_bytes: list[int]) -> np.ndarray:
     return np.repeat(n_bytes / lengths, lengths)
 
 
-def tile_memory(column_bytes: np.ndarray, side: int, chunk: int) -> int:
+def tile_memory(column_bytes: np.ndarray, side: int, plan: Plan) -> int:
     """The bytes that a thread needs for a tile, given each column set's signature size."""
     panels = _largest_block(column_bytes, side) * _PANEL_BYTES_PER_SIGNATURE_BYTE
-    return int(panels + min(side, len(column_bytes)) * chunk * _BUFFER_BYTES_PER_PAIR)
+    buffers = min(side, plan.n_columns) * plan.chunk * _BUFFER_BYTES_PER_PAIR
+    ranked = (min(side, plan.n_rows) + min(side, plan.n_columns)) * min(n_neighbours(plan), side)
+    return int(panels + buffers + ranked * _BYTES_PER_CANDIDATE)
 
 
 def choose_tiling(
@@ -103,11 +109,11 @@ def choose_tiling(
     n_threads = sum(cluster.threads().values())
     side = max((tile_size or LARGEST_TILE) // chunk, 1) * chunk
     while not tile_size and side > chunk:
-        fits = tile_memory(column_bytes, side, chunk) <= memory * USABLE_MEMORY
+        fits = tile_memory(column_bytes, side, plan) <= memory * USABLE_MEMORY
         if fits and Tiling(plan, side).n_tiles >= 3 * (n_threads - 1):
             break
         side = side // chunk * 3 // 4 * chunk
-    check_memory(tile_memory(column_bytes, side, chunk), memory, f"A tile of {side} sets")
+    check_memory(tile_memory(column_bytes, side, plan), memory, f"A tile of {side} sets")
     return Tiling(plan, side)
 
 

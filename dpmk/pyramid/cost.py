@@ -20,9 +20,11 @@ def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:
     """
     if not isinstance(grids, UniformGrids):
         raise InputError("The matching cost needs the `grids_` of a fitted DAPMK or PMK.")
-    costs = grids.shifts.shape[1] * grids.finest_side * 2.0 ** np.arange(grids.n_levels)
+    costs = 2.0 ** np.arange(
+        grids.n_levels
+    )  # scaled afterwards, so that their differences are exact
     costing = replace(grids.with_normalize(False), weights=costs)
     rows = sign_sets(costing, as_sets(sets))
-    if others is None:
-        return Columns(costing, rows).gram()
-    return Columns(costing, sign_sets(costing, as_sets(others))).match(rows)
+    columns = Columns(costing, rows if others is None else sign_sets(costing, as_sets(others)))
+    matrix = columns.gram() if others is None else columns.match(rows)
+    return matrix * (grids.shifts.shape[1] * grids.finest_side)

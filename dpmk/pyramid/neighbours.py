@@ -46,8 +46,11 @@ class BestNeighbours:
         _offer_tile(tile, first_row, self.positions, self.scores, True)
 
     def offer(self, candidates: Candidates) -> None:
-        """Offer pairs, whether or not they were offered before."""
-        _offer_pairs(Candidates(*map(read_only, candidates)), self.positions, self.scores)
+        """Offer distinct pairs, grouped by row, whether or not they were offered before."""
+        if len(candidates.columns):
+            holder = np.full(candidates.columns.max() + 1, NOBODY, np.int32)
+            candidates = Candidates(*map(read_only, candidates))
+            _offer_pairs(candidates, holder, self.positions, self.scores)
 
     def candidates(self, first_row: int = 0) -> Candidates:
         rows, places = np.nonzero(self.positions != NOBODY)
@@ -73,13 +76,16 @@ def _offer_tile(
 
 
 @compiled
-def _offer_pairs(candidates: Candidates, positions: np.ndarray, scores: np.ndarray) -> None:
+def _offer_pairs(
+    candidates: Candidates, holder: np.ndarray, positions: np.ndarray, scores: np.ndarray
+) -> None:
     for index in range(len(candidates.rows)):
         row, column = candidates.rows[index], candidates.columns[index]
-        repeats = 0
-        for place in range(positions.shape[1]):
-            repeats += positions[row, place] == column
-        if not repeats:
+        if index == 0 or row != candidates.rows[index - 1]:
+            for position in positions[row]:
+                if 0 <= position < len(holder):
+                    holder[position] = row
+        if holder[column] != row:
             _push(positions[row], scores[row], column, candidates.scores[index])
 
 

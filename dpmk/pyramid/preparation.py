@@ -57,13 +57,19 @@ def _power_of_two_near(values: np.ndarray) -> np.ndarray:
 def rows_under_cap(features: np.ndarray, sizes: np.ndarray, cap: int, seed: int) -> np.ndarray:
     """The rows to keep so that no set has more than `cap`.
 
-    The draw is from each set's sorted features, so their order, units and origin do not matter.
+    The draw is from each set's sorted features, so their order and units do not matter.
     """
     keep = np.ones(len(features), bool)
     offsets = offsets_of(sizes)
-    records = np.ascontiguousarray(features).view([("", features.dtype)] * features.shape[1])
     for position in np.flatnonzero(sizes > cap):
         start, stop = offsets[position : position + 2]
         dropped = np.argpartition(random_words(stop - start, seed), cap)[cap:]
-        keep[start + np.argsort(records[start:stop, 0])[dropped]] = False
+        keep[start + _sorted_rows(features[start:stop])[dropped]] = False
     return np.flatnonzero(keep)
+
+
+def _sorted_rows(features: np.ndarray) -> np.ndarray:
+    """By sign and then size, column by column: the order of big-endian bytes, in any dtype."""
+    values = features if features.dtype.kind in "bu" else features + 0.0  # -0.0 becomes 0.0
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder(">"))
+    return np.argsort(values.view(f"S{values[0].nbytes}")[:, 0])

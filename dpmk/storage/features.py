@@ -158,9 +158,14 @@ class _ArrayPerSetStore(FeatureStore):
         for position, (name, array) in enumerate(zip(self._names, self._arrays, strict=True)):
             if getattr(array, "ndim", 0) != 2:
                 raise InputError(f"{name!r} in {location} is not a (features, dimension) array.")
-            self._adopt(array)
-            check_dimension(self.dimension, self._arrays[0].shape[1], f"{name!r} in {location}")
             self.sizes[position] = array.shape[0]
+        filled = np.flatnonzero(self.sizes).tolist() or list(range(len(members)))[:1]
+        for position in filled:
+            self._adopt(self._arrays[position])
+            name = f"{self._names[position]!r} in {location}"
+            check_dimension(self.dimension, self._arrays[filled[0]].shape[1], name)
+        if filled:
+            self.dtype = np.result_type(*{self._arrays[position].dtype for position in filled})
         self.chunk_features = int(self.sizes.max(initial=0))
 
     def _default_ids(self) -> np.ndarray:
@@ -168,7 +173,8 @@ class _ArrayPerSetStore(FeatureStore):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         arrays = [read_selection(array, ...) for array in self._arrays[start:stop]]
-        return join_sets(arrays, self.dimension)
+        # One dtype throughout, or a set's hash would depend on the sets read with it.
+        return join_sets(arrays, self.dimension).astype(self.dtype, copy=False)
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:

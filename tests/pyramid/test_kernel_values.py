@@ -145,3 +145,10 @@ def test_the_matching_cost():
     expected = oracle.kernel_matrix(grids, sets, sets, normalize=False, weights=costs)
     assert_allclose(dpmk.matching_cost(sets, grids=grids), expected)
     assert_allclose(dpmk.matching_cost(sets[:2], sets, grids=grids), expected[:2])
+
+
+@pytest.mark.parametrize(("low", "dtype"), [(0, np.uint8), (-3, np.int16), (-3, np.float16)])
+def test_a_cap_draws_the_same_features_in_any_dtype_and_scale(low, dtype):
+    sets = np.random.default_rng(0).integers(low, 4, (5, 60, 3))
+    matrix = dpmk.DAPMK(max_features=20).fit_transform(sets.astype(dtype))
+    assert_array_equal(dpmk.DAPMK(max_features=20).fit_transform(sets * 2.0**-30), matrix)

@@ -6,6 +6,7 @@ import zarr
 from numpy.testing import assert_array_equal
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
+import dpmk
 from dpmk.errors import DamagedError
 from dpmk.storage.location import Location
 from dpmk.storage.rows import RowReader
@@ -54,3 +55,12 @@ def test_a_damaged_chunk_is_refused(tmp_path):
     flip_a_bit(tmp_path / "a/c/1/0")
     with pytest.raises(DamagedError):
         reader.read(0, 10)
+
+
+def test_a_group_of_arrays_reads_in_one_dtype_and_allows_a_shapeless_empty_set(tmp_path):
+    group = zarr.open_group(tmp_path / "sets.zarr", mode="w")
+    group.create_array("a", shape=(0, 0), chunks=(1, 1), dtype="f8")
+    group.create_array("b", data=VALUES)
+    group.create_array("c", data=VALUES.astype(np.uint8))
+    store = dpmk.open_store(tmp_path / "sets.zarr")
+    assert [(s.shape, s.dtype) for s in store] == [((m, 4), np.float32) for m in (0, 23, 23)]
