@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from dpmk.errors import InputError
 from dpmk.pyramid.parameters import whole_number
+from dpmk.search.itml import DIMENSION_WORTH_THREADS
 from dpmk.search.spaces import VectorSpace
 from dpmk.search.supervision import ByLabels, ByPairs, Supervision, checked_pairs, group_codes
 from dpmk.search.validation import Trainer
@@ -17,7 +18,6 @@ from dpmk.storage.columns import as_column, is_blank
 
 MAX_DIMENSION = 4096
 MAX_BITS = 2**16
-_DIMENSION_WORTH_THREADS = 256
 
 
 class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -85,7 +85,7 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         known = _supervision(len(X), y, similar, dissimilar, groups)
         # The map does not depend on the unit, and squares of extreme values would overflow.
         space = VectorSpace(X / (abs(X).max() or 1))
-        with threadpool_limits(1 if X.shape[1] < _DIMENSION_WORTH_THREADS else None):
+        with threadpool_limits(1 if X.shape[1] < DIMENSION_WORTH_THREADS else None):
             learned = trainer.train(space, known)
         self.components_ = np.eye(X.shape[1]) if learned.model is None else learned.model
         self.matrix_ = self.components_.T @ self.components_

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dpmk.errors import InputError
 from dpmk.evaluate.labels import Labels, encode, labels_for
@@ -16,7 +17,7 @@ from dpmk.progress import Progress, silent
 from dpmk.pyramid.by_set import regroup, split
 from dpmk.pyramid.parameters import whole_number
 from dpmk.pyramid.signatures import Signatures
-from dpmk.search.itml import Pairs
+from dpmk.search.itml import DIMENSION_WORTH_THREADS, Pairs
 from dpmk.search.metric import Metric, apply_metric, are_positions
 from dpmk.search.spaces import KernelSpace
 from dpmk.search.stretch import Stretch
@@ -76,7 +77,8 @@ def learn_metric(
     usable = np.flatnonzero(~is_held & (hashes != 0))  # an empty set has no place in the span
     basis = usable[known.among(usable).members(max_basis, trainer.rng)]
     space = KernelSpace(gram.to_numpy(basis, basis))
-    learned = trainer.train(space, known.among(basis), progress)
+    with threadpool_limits(1 if len(basis) < DIMENSION_WORTH_THREADS else None):
+        learned = trainer.train(space, known.among(basis), progress)
     stretch = learned.model or Stretch(np.empty((len(basis), 0)), np.empty(0), np.empty(0))
     is_seen = np.isin(known.groups, known.groups[basis])
     values = {**stretch._asdict(), "basis_hashes": hashes[basis]}

@@ -91,7 +91,7 @@ class Records:
     def _sweep(self) -> None:
         mapped = [owner for owner in range(len(self._files)) if self._map(owner)]
         for position in np.flatnonzero(np.isin(self._owners, mapped) & (self._addresses == 0)):
-            self._fetch(position)
+            self._fetch(int(position))
 
     def _fetch(self, position: int) -> tuple[int, np.ndarray]:
         owner, (start, stop, checksum) = (
