@@ -41,6 +41,13 @@ class Bench:
         source = dpmk.open_store(self.real("eth3280"))
         return self.generated(f"mixed-{n_sets}", lambda: shapes.mixed(source, n_sets)[0])
 
+    def warm(self, store: Path) -> Path:
+        """Read a store once, so that whoever goes first does not pay for the disk."""
+        for file in store.rglob("*"):
+            if file.is_file():
+                file.read_bytes()
+        return store
+
     def fresh(self, name: str) -> Path:
         """A place for an output, with nothing left to resume."""
         shutil.rmtree(self.work / name, ignore_errors=True)

@@ -107,6 +107,7 @@ def _contest(bench: Bench, store: Path, shape: Shape, rival: Path | None = None)
     few = dpmk.open_store(store)[:3]  # so that the code for this dtype and kernel is compiled
     small = dpmk.write_store(bench.fresh("few.zarr"), few).location.path
     _by_command(bench, small, shape), _by_estimator(small, shape)
+    bench.warm(store)
     return measure.median_runs(bench.repeats, *contenders)
 
 
@@ -175,7 +176,12 @@ def tenfold(bench: Bench) -> None:
             for n_sets in sizes:
                 # Ten times the bags would be a 160 GB matrix.
                 keep = ["--top-k", 10] if name == "bags" else []
-                job = "--store", shape.store(bench, n_sets), "--out", bench.fresh("out.zarr")
+                job = (
+                    "--store",
+                    bench.warm(shape.store(bench, n_sets)),
+                    "--out",
+                    bench.fresh("out.zarr"),
+                )
                 run = measure.command("gram", *job, *shape.flags, *keep)
                 per_set, per_pair = (
                     run.seconds("signatures") / n_sets,

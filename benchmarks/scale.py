@@ -92,7 +92,7 @@ def cluster(bench: Bench) -> None:
         for n_workers in (1, 2):
             with ExitStack() as stack:
                 workers = _Cluster(bench, n_workers, stack)
-                run = workers.gram(store, bench.fresh(out.name))
+                run = workers.gram(bench.warm(store), bench.fresh(out.name))
                 yield _row(f"{n_sets:,} sets, {n_workers} worker(s)", run, workers.worker_peak())
                 if n_workers == 2:
                     more = shapes.mixed(dpmk.open_store(bench.real("eth3280")), n_sets + n_more)[0]
@@ -120,7 +120,7 @@ def top_k(bench: Bench) -> None:
 
 def overhead(bench: Bench) -> None:
     """What Dask and Zarr add to the numerical routines at 30,000 sets, and a second core's gain."""
-    store = bench.mixed(bench.count(30_000))
+    store = bench.warm(bench.mixed(bench.count(30_000)))
 
     def job(cores: int) -> Run:
         return measure.command(
@@ -137,7 +137,21 @@ def overhead(bench: Bench) -> None:
         f"{one.seconds() / numerics.seconds() - 1:.0%}. "
         f"Two cores are {one.seconds() / two.seconds():.2f} times as fast as one."
     )
-    bench.fresh("out.zarr")
+    n_bytes, seconds = _time_plain_writes(bench)
+    print(f"Plain writes of the job's {n_bytes / 1e9:.1f} GB take {seconds:.3g} s.")
+
+
+def _time_plain_writes(bench: Bench) -> tuple[int, float]:
+    """Files of the same sizes as the output's, written beside it."""
+    sizes = [file.stat().st_size for file in (bench.work / "out.zarr").rglob("*") if file.is_file()]
+    content, folder = memoryview(b"1" * max(sizes)), bench.fresh("writes")
+    folder.mkdir()
+    started = time.perf_counter()
+    for number, size in enumerate(sizes):
+        (folder / str(number)).write_bytes(content[:size])
+    seconds = time.perf_counter() - started
+    bench.fresh("writes"), bench.fresh("out.zarr")
+    return sum(sizes), seconds
 
 
 def _time_numerics(path: str) -> float:

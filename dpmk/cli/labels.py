@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dpmk.cli.options import _option_group
+from dpmk.cli.options import option_group
 from dpmk.errors import InputError
 
 _labels = functools.partial(Option, rich_help_panel="Labels")
@@ -36,5 +36,5 @@ def _label_table(
     return LabelTable(labels, *columns)
 
 
-with_label_options = _option_group("labels", _label_table)
+with_label_options = option_group("labels", _label_table)
 """Gives a command `labels`: a LabelTable for `labels_for`, or None."""

@@ -21,7 +21,7 @@ _cluster = functools.partial(Option, rich_help_panel="Cluster")
 _DEFAULT = KernelParameters()
 
 
-def _option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], Callable]:
+def option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], Callable]:
     """A decorator that shows `build`'s parameters as options, and passes its result as `name`."""
     options = inspect.signature(build).parameters
 
@@ -146,8 +146,8 @@ def _cluster_settings(
     return ClusterSettings(scheduler, scheduler_file, workers, wait_for_workers, wait_timeout)
 
 
-with_kernel_options = _option_group("kernel", _kernel_parameters)
+with_kernel_options = option_group("kernel", _kernel_parameters)
 """Gives a command `kernel`: KernelParameters, or None if no kernel flag was used."""
 
-with_cluster_options = _option_group("cluster", _cluster_settings)
+with_cluster_options = option_group("cluster", _cluster_settings)
 """Gives a command `cluster`: ClusterSettings."""

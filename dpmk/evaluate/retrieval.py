@@ -137,7 +137,7 @@ class _Judge:
         if self.seen.any() and not self.is_query.any():
             raise NothingToScoreError(
                 "The metric saw the labels of all these sets, so none can be scored. Learn it "
-                "from fewer, or score new sets with `dpmk gram --against`."
+                "with --holdout, or score new sets with `dpmk gram --against`."
             )
         self._unlabelled = np.flatnonzero(self._column_classes == NO_CODE)
         self._members = _members(self._column_classes, len(self.names))

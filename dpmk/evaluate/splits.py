@@ -56,7 +56,7 @@ class Split:
         if not outcome.testable.any():
             raise InputError(
                 "The metric saw the labels of all these sets, so none can be tested. "
-                "Learn it from fewer."
+                "Learn it with --holdout."
             )
         n_groups = len(np.unique(outcome.groups))
         n_folds = n_groups if self.leave_one_group_out else min(self.folds or 1, n_groups)

@@ -58,7 +58,7 @@ class SideTable:
         self._rows: dict[str, tuple[str | None, str | None]] = {}
         self._users: dict[str, str] = {}
         try:
-            self._load(_read_rows(self.path, options), options)
+            self._load(read_rows(self.path, options), options)
         except (InputError, OSError, ValueError, csv.Error) as error:
             raise InputError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from error
         stems: dict[str, list[str]] = {}
@@ -126,7 +126,7 @@ def _forms(name: str) -> Iterator[str]:
         yield _ENDING.sub("", form)
 
 
-def _read_rows(path: str, options: Options) -> list[list[str]]:
+def read_rows(path: str, options: Options) -> list[list[str]]:
     file = describe_file(path, os.path.dirname(path))
     if file.kind == "parquet":
         table = import_extra("pyarrow.parquet", "tables").ParquetFile(path).read()

@@ -5,7 +5,6 @@ last. A float32 product finds nearly all cells, and those within its error of an
 Each vector lane holds one feature, so nothing is ever summed across lanes.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from dpmk.pyramid import simd
 from dpmk.pyramid.jit import aligned_zeros, compiled, inlined, read_only
 from dpmk.pyramid.keys import random_words
+from dpmk.pyramid.parameters import MAX_LEVELS
 
 # Twelve running sums, of two registers by six components, fit every CPU's registers.
 LANES = simd.REGISTER_BYTES // 2
@@ -27,7 +27,7 @@ class Binner(NamedTuple):
     centre: np.ndarray  # (d,)
     shifts: np.ndarray  # (H, k)
     side: float
-    multipliers: np.ndarray  # (k,) for hashing a cell
+    multipliers: np.ndarray  # (levels, k) for hashing a cell
     projections: np.ndarray  # (H, k, d)
     rough_projections: np.ndarray  # (H, groups, d, COMPONENTS_AT_ONCE) float32
     whole_shifts: np.ndarray  # (H, k) in cells
@@ -51,7 +51,7 @@ def make_binner(
         rough_terms[..., 0] = shifts / side - whole_shifts
         rough_terms[..., 1] = np.linalg.norm(projections, axis=2) * roundings * (1 + 4 * roundings)
         rough_terms[..., 2] = 0.5 - 2.0**-21 - np.abs(whole_shifts) * 2.0**-50
-    multipliers = (random_words(k, seed=0) | np.uint64(1)).view(np.int64)
+    multipliers = random_words(MAX_LEVELS * k, seed=0).view(np.int64).reshape(-1, k) | 1
     rest = multipliers, projections, rough.astype(np.float32), whole_shifts.astype(np.int64)
     return Binner(read_only(centre), read_only(shifts), side, *map(read_only, (*rest, rough_terms)))
 
@@ -61,7 +61,7 @@ def bin_keys(binner: Binner, features: np.ndarray, n_levels: int) -> tuple[np.nd
     (n_pyramids, k), d = binner.shifts.shape, len(binner.centre)
     keys = np.empty((n_pyramids, n_levels, -(-len(features) // LANES) * LANES), np.int64)
     if features.dtype == np.float16:
-        features = features.view(np.uint16)  # Numba has no float16
+        features = features.view(np.uint16)
     elif features.dtype not in (np.uint8, np.float32):
         features = features.astype(np.float64, copy=False)
     scratch = (
@@ -70,32 +70,43 @@ def bin_keys(binner: Binner, features: np.ndarray, n_levels: int) -> tuple[np.nd
         aligned_zeros((k + COMPONENTS_AT_ONCE, LANES), np.float32),
         aligned_zeros((k, LANES), np.int64),
     )
-    bad_row = _bin_features(read_only(features), _half_values(), binner, scratch, keys)
+    bad_row = _bin_features(read_only(features), binner, scratch, keys)
     return keys.view(np.uint64), bad_row
 
 
-@cache
-def _half_values() -> np.ndarray:
-    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
-
-
 @compiled
-def _bin_features(
-    features: np.ndarray, half_values: np.ndarray, binner: Binner, scratch: tuple, keys: np.ndarray
-) -> int:
-    points, centre, last = scratch[0], binner.centre, len(features) - 1
+def _bin_features(features: np.ndarray, binner: Binner, scratch: tuple, keys: np.ndarray) -> int:
     for start in range(0, len(features), LANES):
-        for first in range(0, LANES, 8):  # a cache line of lanes at a time
-            for column in range(len(centre)):
-                for lane in range(8):
-                    value = features[np.uint64(min(start + first + lane, last)), column]
-                    if features.itemsize == 2:
-                        value = half_values[np.uint16(value)]
-                    points[column, np.uint64(first + lane)] = value - centre[column]
+        for lane in range(0, LANES, 4):
+            _transpose(features, start + lane, binner.centre, scratch[0], lane)
         bad_lane = _bin_lanes(binner, scratch, keys, start)
         if bad_lane != ALL_BINNED:
             return start + bad_lane
     return ALL_BINNED
+
+
+@inlined
+def _transpose(
+    features: np.ndarray, row: int, centre: np.ndarray, points: np.ndarray, lane: int
+) -> None:
+    """Centre four features into four lanes. Past the end, the last one is repeated."""
+    last, whole = len(features) - 1, len(centre) // 4 * 4
+    rows = min(row, last), min(row + 1, last), min(row + 2, last), min(row + 3, last)
+    for column in range(0, whole, 4):
+        a = simd.load_real(features, (rows[0], column), 4)
+        b = simd.load_real(features, (rows[1], column), 4)
+        c = simd.load_real(features, (rows[2], column), 4)
+        d = simd.load_real(features, (rows[3], column), 4)
+        middle = simd.load(centre, column, 4)
+        a, c = simd.interleave(a - middle, c - middle)
+        b, d = simd.interleave(b - middle, d - middle)
+        turned = simd.interleave(a, b) + simd.interleave(c, d)
+        for step in range(4):
+            simd.store(points, (column + step, lane), turned[step])
+    for column in range(whole, len(centre)):
+        for step in range(4):
+            value = simd.load_real(features, (rows[step], column), 1)
+            simd.store(points, (column, lane + step), value - centre[column])
 
 
 @compiled
@@ -189,10 +200,16 @@ def _exact_cell(
 def _hash_cells(
     cells: np.ndarray, multipliers: np.ndarray, keys: np.ndarray, pyramid: int, start: int
 ) -> None:
-    for level in range(keys.shape[1]):
-        key = simd.zeros(np.int64, LANES)
-        for component in range(len(cells)):
-            cell = simd.load(cells, (component, 0), LANES) >> level
-            # Folding the high bits down keeps cells apart that differ by a large power of two.
-            key = key + (cell + (cell >> 26)) * multipliers[component]
+    """The coarsest cell is hashed whole. Each finer level adds the bit that it splits that by."""
+    coarsest, key = keys.shape[1] - 1, simd.zeros(np.int64, LANES)
+    for level in range(coarsest, -1, -1):
+        if level == coarsest:
+            for component in range(len(cells)):
+                cell = simd.load(cells, (component, 0), LANES) >> level
+                # Folding high bits down keeps cells apart that differ by a large power of two.
+                key = key + (cell + (cell >> 26)) * multipliers[level, component]
+        else:
+            for component in range(len(cells)):
+                bit = simd.load(cells, (component, 0), LANES) & 1 << level
+                key = simd.add_where(key, bit, multipliers[level, component])
         simd.store(keys, (pyramid, level, start), key)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -17,14 +18,25 @@ _REVISION = xxhash.xxh32_hexdigest(
 )
 # Without Numba's runtime, routines cannot allocate, but slicing an array costs nothing.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_UNUSABLE_FILE = OSError, EOFError, UnpicklingError
 
 
 class _QuickCache(FunctionCache):
-    """Numba's own starts the whole compiler to load finished code, which takes 0.3 s."""
+    """Numba's own starts the whole compiler to load finished code, which takes 0.3 s.
+
+    It also fails the job over a full disk or a file cut short, where compiling again would do.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError):
+        try:
             return self._load_overload(signature, context)
+        except _UNUSABLE_FILE:
+            with suppress(OSError):
+                self.flush()
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(*_UNUSABLE_FILE):
+            super().save_overload(signature, result)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

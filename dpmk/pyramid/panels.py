@@ -28,8 +28,9 @@ _LOOKAHEAD = 8  # bins
 # The columns of `Panels.places`. A negative depth counts byte layers, a positive one bit layers.
 FIRST_LAYER, DEPTH, FIRST_POSTING, N_POSTINGS = range(4)
 
-# Below this many holders in a strip, postings beat a bit layer, which must be fetched whole.
-_HOLDERS_PER_BIT_LAYER = 3
+# Below this many holders in a strip, postings beat a layer, which must be fetched whole.
+_HOLDERS_PER_BIT_LAYER = 4
+_HOLDERS_PER_BYTE_LAYER = 12
 # A byte layer costs as much as this many bit layers.
 _BYTE_LAYER_COST = 10
 
@@ -128,10 +129,11 @@ def _choose_layers(places: np.ndarray, n_strips: int) -> tuple[int, int, int]:
     for index in range(len(places)):
         holders, total, largest = places[index, 0], places[index, 1], places[index, 2]
         first, depth, most_postings = 0, 0, holders
-        if holders >= enough and total >= _BYTE_LAYER_COST * holders:
+        is_heavy = total >= _BYTE_LAYER_COST * holders
+        if is_heavy and holders >= _HOLDERS_PER_BYTE_LAYER * n_strips:
             first, depth, most_postings = n_byte_layers, -largest // BYTE_LAYER, 0
             n_byte_layers -= depth
-        elif holders >= enough:
+        elif not is_heavy and holders >= enough:
             reaching = np.float64(holders)  # supposing that counts thin out geometrically
             while depth < largest and reaching >= enough / 2:
                 depth, reaching = depth + 1, reaching * (1 - holders / total)

@@ -18,7 +18,10 @@ MAX_GRID_VALUES = 2**27
 
 @dataclass(frozen=True)
 class KernelParameters:
-    """Checked parameters. `n_pyramids` counts DAPMK's projections, PMK's shifts or the trees."""
+    """Checked parameters. `n_pyramids` counts DAPMK's projections, PMK's shifts or the trees.
+
+    Every field is in the digest of stored grids, so adding one is a change of format.
+    """
 
     kind: str = "dapmk"
     n_components: int = 30

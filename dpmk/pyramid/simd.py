@@ -76,6 +76,40 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return vector(array, index, lanes), generate
 
 
+@intrinsic(prefer_literal=True)
+def load_real(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """As `load`, in float64. Numba has no float16, so uint16 stands for finite halves' bits."""
+    stored, result = (Vector(dtype, lanes.literal_value) for dtype in (array.dtype, types.float64))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = builder.load(_address(context, builder, signature, args, stored), align=1)
+        reals = context.get_value_type(result)
+        if array.dtype != types.uint16:
+            return (builder.uitofp if array.dtype == types.uint8 else builder.fpext)(values, reals)
+        # Move the sign, exponent and fraction into place, and then correct the exponent's bias.
+        words = ir.VectorType(ir.IntType(64), result.lanes)
+        bits = builder.and_(
+            builder.shl(builder.sext(values, words), words(42)), words(-(2**63) + 2**57 - 1)
+        )
+        return builder.fmul(builder.bitcast(bits, reals), reals(2.0**1008))
+
+    return result(array, index, lanes), generate
+
+
+@intrinsic
+def interleave(_: Any, first: Any, second: Any) -> Any:
+    """Lanes taken from the two vectors in turn: the first half of them, and the second."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = [lane + other for lane in range(first.lanes) for other in (0, first.lanes)]
+        mask = ir.VectorType(ir.IntType(32), first.lanes)
+        halves = order[: first.lanes], order[first.lanes :]
+        mixed = [builder.shuffle_vector(*args, mask(half)) for half in halves]
+        return context.make_tuple(builder, signature.return_type, mixed)
+
+    return types.UniTuple(first, 2)(first, second), generate
+
+
 @intrinsic
 def scalar(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without Python's allowance for a negative index."""
@@ -210,10 +244,13 @@ def leading_below(_: Any, vector: Any, bound: Any) -> Any:
 
 @intrinsic
 def add_where(_: Any, vector: Any, bits: Any, amount: Any) -> Any:
-    """Add `amount` to the lanes whose bit is set in an integer that has one for each lane."""
+    """Add `amount` where `bits` is not 0: a vector, or an integer with a bit for each lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), vector.lanes))
+        if isinstance(bits, Vector):
+            flags = builder.icmp_signed("!=", args[1], args[1].type(None))
+        else:
+            flags = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), vector.lanes))
         raised = builder.add(args[0], _as_vector(context, builder, args[2], amount, vector))
         return builder.select(flags, raised, args[0])
 

@@ -17,7 +17,7 @@ _DIGITS = 12
 _MOST_BIT_LAYERS = 2**_DIGITS - _BATCH
 _MOST_BYTE_LAYERS = 256  # so many bytes cannot overflow 16 bits
 _BYTE_LANES = 4 * simd.REGISTER_BYTES
-_AHEAD = 32  # layers prefetched
+_AHEAD = 64  # layers prefetched
 
 
 class Walks(NamedTuple):

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from dpmk.errors import InputError
 from dpmk.evaluate.labels import Labels, encode, labels_for
 from dpmk.ingest.findings import tidy
-from dpmk.ingest.labels import _read_rows
+from dpmk.ingest.labels import read_rows
 from dpmk.ingest.options import Options
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.by_set import regroup, split
@@ -82,7 +82,7 @@ def learn_metric(
     stretch = learned.model or Stretch(np.empty((len(basis), 0)), np.empty(0), np.empty(0))
     is_seen = np.isin(known.groups, known.groups[basis])
     values = {**stretch._asdict(), "basis_hashes": hashes[basis]}
-    values |= _names_of_seen(gram, hashes, is_seen)
+    values |= _names_of_seen(gram.ids, labelling.groups, hashes, is_seen)
     facts = _facts(gram, known, learned, len(basis), int(is_seen.sum()))
     metric = Metric(MetricRecord(grids, _signatures_of(gram, basis), values, facts), out)
     if is_held.any():
@@ -131,7 +131,7 @@ def _read_pairs(source: Any, gram: Gram) -> Pairs:
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         try:
-            rows = _read_rows(name, Options())
+            rows = read_rows(name, Options())
         except (InputError, OSError, ValueError, csv.Error) as error:
             raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
         rows = rows[1:] if rows and not _names_a_pair(rows[0], gram) else rows
@@ -164,12 +164,14 @@ def _signatures_of(gram: Gram, positions: np.ndarray) -> list[Signatures]:
     return regroup(sets)
 
 
-def _names_of_seen(gram: Gram, hashes: np.ndarray, is_seen: np.ndarray) -> dict[str, np.ndarray]:
+def _names_of_seen(
+    ids: np.ndarray, groups: np.ndarray | None, hashes: np.ndarray, is_seen: np.ndarray
+) -> dict[str, np.ndarray]:
     names = {"seen_hashes": hashes[is_seen]}
-    if not are_positions(gram.ids):
-        names["seen_ids"] = gram.ids[is_seen]
-    if gram.groups is not None:
-        names["seen_groups"] = np.unique(gram.groups[is_seen])
+    if not are_positions(ids):
+        names["seen_ids"] = ids[is_seen]
+    if groups is not None:
+        names["seen_groups"] = np.unique(groups[is_seen])
     return names
 
 

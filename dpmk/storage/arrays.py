@@ -68,9 +68,13 @@ def require_header(root: Location, *kinds: str) -> dict[str, Any]:
     if header is None and not root.exists():
         raise StoreError(f"There is nothing at {root}.")
     if header is None or header["kind"] not in kinds:
-        found = f"a {header['kind']} store" if header else "something else"
-        raise StoreError(f"Expected a {' or '.join(kinds)} store at {root}, but found {found}.")
+        found = _a_store(header["kind"]) if header else "something else"
+        raise StoreError(f"Expected {_a_store(*kinds)} at {root}, but found {found}.")
     return header
+
+
+def _a_store(*kinds: str) -> str:
+    return f"{'an' if kinds[0][0] in 'aeiou' else 'a'} {' or '.join(kinds)} store"
 
 
 def check_output(root: Location, kinds: Collection[str], members: Collection[str] | None) -> bool:
@@ -85,7 +89,7 @@ def check_output(root: Location, kinds: Collection[str], members: Collection[str
         return False
     header = read_header(root)
     if header is None or header["kind"] not in kinds:
-        found = f"a {header['kind']} store" if header else "files that dpmk did not write"
+        found = _a_store(header["kind"]) if header else "files that dpmk did not write"
         raise StoreError(f"{root} holds {found}, so it is left alone. Choose another path.")
     if members is not None and (foreign := sorted(names - {METADATA, *members})):
         raise StoreError(

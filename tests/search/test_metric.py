@@ -148,3 +148,12 @@ def test_only_a_metric_is_replaced_and_only_when_asked(run, tmp_path):
     assert len(dpmk.open_metric(first.location).basis) == 30
     with pytest.raises(dpmk.StoreError, match="left alone"):
         dpmk.learn_metric(run.gram, run.store.location, overwrite=True)
+
+
+def test_groups_from_a_table_are_remembered(run, tmp_path):
+    rows = [f"{n},{CLASSES[n]},patient{n // 4}" for n in range(120)]
+    (tmp_path / "labels.csv").write_text("\n".join(["id,label,group", *rows]))
+    table = dpmk.LabelTable(tmp_path / "labels.csv", label_column="label", group_column="group")
+    metric = dpmk.learn_metric(run.gram, tmp_path / "metric", table)
+    later = np.array(["patient3", "patient99"], object)
+    assert metric.has_seen(None, np.arange(2), later).tolist() == [True, False]
