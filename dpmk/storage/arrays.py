@@ -199,11 +199,17 @@ def write_chunk(chunk: Location, *pieces: np.ndarray) -> None:
     chunk.write(*contents, checksum.to_bytes(4, "little"))
 
 
+def passes_checksum(content: bytes) -> bool:
+    """Whether a chunk ends in the CRC32C of the rest of it."""
+    body = np.frombuffer(content, np.uint8)[:-4]
+    return google_crc32c.value(body).to_bytes(4, "little") == content[-4:]
+
+
 def read_chunk(chunk: Location, dtype: Any, shape: tuple[int, ...] = (-1,)) -> np.ndarray:
     if (content := chunk.read()) is None:
         raise DamagedError(f"{chunk} is missing.")
     body = np.frombuffer(content, np.uint8)[:-4]
     whole = shape == (-1,) or len(body) == math.prod(shape) * np.dtype(dtype).itemsize
-    if not whole or google_crc32c.value(body).to_bytes(4, "little") != content[-4:]:
+    if not whole or not passes_checksum(content):
         raise DamagedError(f"{chunk} fails its checksum.")
     return body.view(dtype).reshape(shape)

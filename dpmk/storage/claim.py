@@ -8,11 +8,9 @@ import locket
 
 from dpmk.errors import StoreError
 from dpmk.storage.arrays import METADATA, write_header
-from dpmk.storage.location import Location
+from dpmk.storage.location import DRAFT_PREFIX, Location
 
-# Location.names() passes over names that start like this.
-_DRAFT = ".dpmk-draft-"
-_LOCK = f"{_DRAFT}lock"
+_LOCK = f"{DRAFT_PREFIX}lock"
 
 
 @contextmanager
@@ -41,7 +39,7 @@ def sole_writer(root: Location) -> Iterator[None]:
 
 def drafts_of(root: Location) -> Location:
     parent, _, name = root.address.rpartition("/")
-    return Location(f"{parent}/{_DRAFT}of-{name}")
+    return Location(f"{parent}/{DRAFT_PREFIX}of-{name}")
 
 
 @contextmanager

@@ -128,7 +128,7 @@ class Location:
                     found = [e.rpartition("/")[2] for e in entries if e.rstrip("/") != own]
             except FileNotFoundError:
                 return []
-        return sorted(name for name in found if name and not name.startswith(_DRAFT_PREFIX))
+        return sorted(name for name in found if name and not name.startswith(DRAFT_PREFIX))
 
     def remove(self) -> None:
         """Delete this file or folder, if it is there."""
@@ -176,11 +176,11 @@ def remove_all(places: list[Location]) -> None:
             place.remove()
 
 
-_DRAFT_PREFIX = ".dpmk-draft-"
+DRAFT_PREFIX = ".dpmk-draft-"
 
 
 def _draft_name() -> str:
-    return _DRAFT_PREFIX + uuid.uuid4().hex
+    return DRAFT_PREFIX + uuid.uuid4().hex
 
 
 @contextlib.contextmanager

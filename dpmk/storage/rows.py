@@ -11,12 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numcodecs
 import numpy as np
 import zarr
 
-from dpmk.storage.arrays import read_selection
+from dpmk.storage.arrays import passes_checksum, read_selection
 from dpmk.storage.location import Location
 
 _DECOMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
@@ -85,7 +84,7 @@ def _plain_decoder(array: zarr.Array) -> Callable[[bytes], Any] | None:
 
     def decode(content: bytes) -> Any:
         body = np.frombuffer(content, np.uint8)[: -4 if has_checksum else None]
-        if has_checksum and google_crc32c.value(body).to_bytes(4, "little") != content[-4:]:
+        if has_checksum and not passes_checksum(content):
             raise ValueError("The chunk fails its checksum.")
         return decompressor.decode(body) if decompressor else body
 
