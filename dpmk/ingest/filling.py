@@ -33,7 +33,7 @@ class Filling:
         admission: Admission,
         model: Extraction | None,
     ) -> None:
-        self._writer, self._record, self._admission = writer, record, admission
+        self._writer, self._admission = writer, admission
         self._old_roots = (writer.extraction or {}).get("sources", [])
         self._stored = {str(id_): position for id_, position in writer.ids.items()}
         self._old_columns = writer.column("labels"), writer.column("groups")
