@@ -10,12 +10,13 @@ from threadpoolctl import threadpool_limits
 import dpmk
 from benchmarks import measure
 from benchmarks.bench import Bench
-from dpmk.pyramid import simd, tiles
-from dpmk.pyramid.jit import aligned_zeros
-from dpmk.pyramid.matrix import sign_sets
-from dpmk.pyramid.panels import STRIP, build_panels
-from dpmk.storage.arrays import write_chunk
-from dpmk.storage.location import Location
+from dpmk.pyramid.matching import tiles
+from dpmk.pyramid.matching.matrix import sign_sets
+from dpmk.pyramid.matching.panels import STRIP, build_panels
+from dpmk.pyramid.native import simd
+from dpmk.pyramid.native.jit import aligned_zeros
+from dpmk.storage.files.arrays import write_chunk
+from dpmk.storage.files.location import Location
 
 
 def _best_seconds(job: Callable[[], object]) -> float:

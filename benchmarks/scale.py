@@ -16,13 +16,13 @@ import dpmk
 from benchmarks import measure, shapes
 from benchmarks.bench import Bench
 from benchmarks.measure import Run, gigabytes
-from dpmk.pyramid.fitting import fit_grids
-from dpmk.pyramid.matrix import BLOCK_SETS
-from dpmk.pyramid.panels import build_panels
-from dpmk.pyramid.parameters import KernelParameters
+from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.grids.uniform import DAPMKParameters
+from dpmk.pyramid.matching.matrix import BLOCK_SETS
+from dpmk.pyramid.matching.panels import build_panels
+from dpmk.pyramid.matching.tiles import Matcher
 from dpmk.pyramid.sets import read_finite
-from dpmk.pyramid.signatures import MAX_PARTITION_SETS, partition, sign
-from dpmk.pyramid.tiles import Matcher
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, partition, sign
 
 
 class _Cluster:
@@ -157,7 +157,7 @@ def _time_plain_writes(bench: Bench) -> tuple[int, float]:
 def _time_numerics(path: str) -> float:
     """The job's own calls, with the clock stopped for reading, and with nothing written."""
     store, seconds, parts = dpmk.open_store(path), 0.0, []
-    grids = fit_grids(KernelParameters(), store)
+    grids = fit_grids(DAPMKParameters(), store)
     partitions = partition(store.sizes, grids)
     for sets in partitions:
         features = read_finite(store, sets.start, sets.stop)

@@ -1,4 +1,8 @@
-"""The errors that dpmk raises on purpose. Each message names the cause and, if known, the cure."""
+"""The errors that dpmk raises on purpose. Each message names the cause and, if known, the cure.
+
+Messages name options and functions as Python does, in backticks: `overwrite=True`. The command
+line turns those into its flags and commands.
+"""
 
 import importlib
 from types import ModuleType
@@ -18,6 +22,14 @@ class StoreError(DpmkError):
 
 class DamagedError(StoreError):
     """Stored data that is missing or fails its checksum."""
+
+
+class ChangedError(StoreError):
+    """A store that was replaced, or edited, after it was opened."""
+
+    @classmethod
+    def of(cls, place: object) -> "ChangedError":
+        return cls(f"{place} has changed since it was opened. Open it again, or run the job again.")
 
 
 class ClusterError(DpmkError):

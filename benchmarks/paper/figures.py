@@ -10,8 +10,8 @@ from sklearn.decomposition import PCA
 import dpmk
 from benchmarks.paper.scores import retrieval
 from benchmarks.paper.study import Study, method_of, print_table, shown
-from dpmk.evaluate.figures import new_figure
-from dpmk.evaluate.precision import RECALL_STEPS
+from dpmk.evaluate.plots.figures import new_figure
+from dpmk.evaluate.retrieval.precision import RECALL_STEPS
 from dpmk.pyramid.bounds import best_n_components, distortion_bound
 
 SET_SIZES = (50, 100, 200, 500, 1000)

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
 
-from dpmk.pyramid.sets import offsets_of
+from dpmk.blocks import offsets_of
 
 Sets = list[np.ndarray]
 

@@ -14,7 +14,7 @@ from sklearn.model_selection import LeaveOneGroupOut, RepeatedStratifiedKFold
 from sklearn.svm import SVC
 
 from benchmarks.datasets import BAGS
-from dpmk.evaluate.precision import score_ranking
+from dpmk.evaluate.retrieval.precision import score_ranking
 
 C = 10
 TRAINING_IMAGES = 15

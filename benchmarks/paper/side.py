@@ -5,7 +5,7 @@ import math
 import dpmk
 from benchmarks.datasets import BAGS, CLOUDS
 from benchmarks.paper.study import Study, mean_of, print_table
-from dpmk.evaluate.figures import new_figure
+from dpmk.evaluate.plots.figures import new_figure
 
 # The sweep's octaves around the automatic side, and the most seeds: large collections get fewer.
 SWEEPS = {

@@ -7,13 +7,16 @@ from typing import Annotated
 
 import typer
 
-from dpmk.cli import demo, evaluate, gram, info, ingest, search
+from dpmk.cli import demo, gram, info, ingest, learn, predict, retrieve, search, svm
 from dpmk.cli.output import print_json, printable
+from dpmk.cli.wording import in_flags
 from dpmk.errors import DpmkError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, ingest, gram, info, evaluate, search):
-    app.add_typer(module.commands)
+_MAKING = demo.demo, ingest.ingest, gram.gram, info.info
+_USING = retrieve.retrieve, svm.svm, predict.predict, learn.learn, search.index, search.search
+for command in (*_MAKING, *_USING):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -36,7 +39,7 @@ def _dpmk(
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up at each note, because progress bars replace sys.stderr while they show.
-        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+        print(printable(in_flags(record.getMessage())), file=sys.stderr, flush=True)
 
 
 def run() -> None:
@@ -57,7 +60,7 @@ def main() -> None:
     try:
         app(prog_name="dpmk")
     except (DpmkError, OSError) as error:
-        print(f"Error: {printable(error)}", file=sys.stderr)
+        print(f"Error: {printable(in_flags(error))}", file=sys.stderr)
         if "--json" in sys.argv:
-            print_json({"error": str(error)})
+            print_json({"error": in_flags(error)})
         sys.exit(1)

@@ -4,17 +4,14 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from dpmk.cli.options import Json, with_cluster_options
 from dpmk.cli.output import print_fields, print_json, printable, show_progress
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import StoreError
 
-commands = Typer()
 
-
-@commands.command()
 @with_cluster_options
 def demo(
     cluster: ClusterSettings,

@@ -6,36 +6,28 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from typer import Option, Typer
+from typer import Option
 
-from dpmk.cli.options import Json, Overwrite, Store, with_cluster_options, with_kernel_options
+from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options, with_kernel_options
 from dpmk.cli.output import print_fields, print_json, show_progress
 from dpmk.cluster.settings import ClusterSettings
-from dpmk.errors import InputError
-from dpmk.pyramid.parameters import KernelParameters
 from dpmk.units import byte_size, duration
 
-commands = Typer()
 
-
-@commands.command()
 @with_cluster_options
 @with_kernel_options
 def gram(
     store: Store,
-    kernel: KernelParameters | None,
+    kernel: Any,
     cluster: ClusterSettings,
     out: Annotated[
-        str | None, Option(metavar="PATH", help="The result.", show_default="beside the store")
+        Text, Option(metavar="PATH", help="The result.", show_default="beside the store")
     ] = None,
     against: Annotated[
-        str | None, Option(metavar="GRAM", help="Compare with this earlier run's sets.")
+        Text, Option(metavar="GRAM", help="Compare with this earlier run's sets.")
     ] = None,
     top_k: Annotated[
         int | None, Option(metavar="K", help="Keep only each set's K best neighbours.")
-    ] = None,
-    grids: Annotated[
-        str | None, Option(metavar="GRAM", help="Use this earlier run's grids.")
     ] = None,
     tile_size: Annotated[
         int | None, Option(help="Sets along a tile's side.", show_default="fits the workers")
@@ -47,11 +39,9 @@ def gram(
     as_json: Json = False,
 ) -> None:
     """Compute the kernel between all pairs of sets. Run it again to resume or grow."""
-    from dpmk import api
+    from dpmk.cluster.gram import api
 
-    if grids and kernel:
-        raise InputError("--grids decides the whole kernel. Drop the other kernel options.")
-    job = store, out, api.open_result(grids).grids if grids else kernel, cluster
+    job = store, out, kernel, cluster
     options: dict[str, Any] = {"against": against, "tile_size": tile_size, "overwrite": overwrite}
     if dry_run:
         _print_estimate(api.estimate_gram(*job, k=top_k, **options), as_json)

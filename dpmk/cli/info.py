@@ -2,16 +2,15 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 from dpmk.cli.options import Json
 from dpmk.cli.output import print_fields, print_json, printable, show_progress
+from dpmk.cli.wording import in_flags
 
-commands = Typer()
 _PROBLEMS_SHOWN = 20
 
 
-@commands.command()
 def info(
     path: Annotated[str, Argument(metavar="PATH", help="Any of dpmk's stores.")],
     verify: Annotated[
@@ -25,7 +24,7 @@ def info(
     problems: list[str] = []
     if verify:
         with show_progress() as progress:
-            problems = describe.verify(path, progress)
+            problems = list(map(in_flags, describe.verify(path, progress)))
     facts = describe.describe(path)
     if problems and facts.get("finished"):
         facts.update(state="damaged", finished=False)

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from dpmk.cli.options import Json, Overwrite, Store, with_cluster_options
+from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options
 from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cli.wording import in_flags
 from dpmk.cluster.settings import ClusterSettings
 
 log = logging.getLogger(__name__)
-commands = typer.Typer()
 
 _images = functools.partial(Option, rich_help_panel="Images")
 _arrays = functools.partial(Option, rich_help_panel="Arrays")
@@ -24,10 +24,7 @@ _tables = functools.partial(
 _labels = functools.partial(Option, rich_help_panel="Labels and groups")
 _CLASSES_SHOWN = 4
 
-Text = str | None
 
-
-@commands.command()
 @with_cluster_options
 def ingest(
     context: typer.Context,
@@ -94,11 +91,11 @@ def ingest(
     given = {name: value for name, value in context.params.items() if name not in own}
     with show_progress() as progress:
         result = ingest_files(**given, client=cluster, progress=progress)
-    notes = [*result.notes, *advice(result.store)]
+    notes = [in_flags(note) for note in (*result.notes, *advice(result.store))]
     summary = summarise(result.store) | {
         "n_added": result.n_added,
         "n_already_stored": result.n_already_stored,
-        "skipped": result.skipped,
+        "skipped": list(map(in_flags, result.skipped)),
         "notes": notes,
     }
     for reason in result.skipped:

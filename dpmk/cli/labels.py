@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dpmk.cli.options import option_group
+from dpmk.cli.options import Text, option_group
 from dpmk.errors import InputError
 
 _labels = functools.partial(Option, rich_help_panel="Labels")
-Text = str | None
 
 
 def _label_table(
@@ -31,7 +30,7 @@ def _label_table(
         if any(columns):
             raise InputError("The options that describe a table need one, given with --labels.")
         return None
-    from dpmk.evaluate.labels import LabelTable
+    from dpmk.labels.side_table import LabelTable
 
     return LabelTable(labels, *columns)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import Json, Overwrite
+from dpmk.cli.options import Json, Overwrite, Text
 from dpmk.cli.output import print_fields, print_json, show_progress
 from dpmk.errors import InputError
 
@@ -16,7 +16,7 @@ def learn(
     out: Annotated[str, Option(metavar="PATH", help="Where to save the metric.")],
     labels: Any,
     pairs: Annotated[
-        str | None, Option(metavar="TABLE", help="Learn from rows of id, id, 1 (similar) or 0.")
+        Text, Option(metavar="TABLE", help="Learn from rows of id, id, 1 (similar) or 0.")
     ] = None,
     holdout: Annotated[
         float, Option(metavar="SHARE", help="Leave this share of each class for testing.")
@@ -42,7 +42,7 @@ def learn(
     as_json: Json = False,
 ) -> None:
     """Learn a metric from labels or pairs, for the --metric of index, retrieve and svm."""
-    from dpmk.search.learning import learn_metric
+    from dpmk.metric.learning import learn_metric
 
     if labels and pairs:
         raise InputError("Give --labels or --pairs, not both.")
@@ -80,7 +80,7 @@ def learn(
     )
 
 
-def _change(facts: dict[str, Any], name: str) -> str | None:
+def _change(facts: dict[str, Any], name: str) -> Text:
     if (before := facts.get(f"{name}_before")) is None:
         return None
     return f"{facts['measure']} {before:.1%} without it, {facts[f'{name}_after']:.1%} with it"

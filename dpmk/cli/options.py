@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,15 +11,14 @@ from typer import Option
 
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import KernelParameters
 
+Text = str | None
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or a URL.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
 
 _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
-_DEFAULT = KernelParameters()
 
 
 def option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], Callable]:
@@ -41,12 +41,9 @@ def option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], C
 
 
 def _kernel_parameters(
-    kernel: Annotated[
-        str | None, _kernel(metavar="dapmk|pmk|vocabulary", show_default=_DEFAULT.kind)
-    ] = None,
+    kernel: Annotated[Text, _kernel(metavar="dapmk|pmk|vocabulary", show_default="dapmk")] = None,
     components: Annotated[
-        int | None,
-        _kernel(help="Dimension k of each projection.", show_default=str(_DEFAULT.n_components)),
+        int | None, _kernel(help="Dimension k of each projection.", show_default="30")
     ] = None,
     projections: Annotated[
         int | None,
@@ -55,23 +52,18 @@ def _kernel_parameters(
             "--shifts",
             "--trees",
             help="Number H of pyramids to average. For pmk, 0 is one unshifted grid.",
-            show_default=str(_DEFAULT.n_pyramids),
+            show_default="10",
         ),
     ] = None,
-    levels: Annotated[
-        int | None, _kernel(help="Levels L of each pyramid.", show_default=str(_DEFAULT.n_levels))
-    ] = None,
+    levels: Annotated[int | None, _kernel(help="Levels L of a pyramid.", show_default="6")] = None,
     branching: Annotated[
-        int | None,
-        _kernel(
-            help="Parts that a vocabulary's bin splits into.", show_default=str(_DEFAULT.branching)
-        ),
+        int | None, _kernel(help="Parts that a vocabulary's bin splits into.", show_default="5")
     ] = None,
     finest_side: Annotated[
-        str | None, _kernel(metavar="NUMBER", help="Side of the finest bins.", show_default="auto")
+        Text, _kernel(metavar="NUMBER", help="Side of the finest bins.", show_default="auto")
     ] = None,
     weights: Annotated[
-        str | None,
+        Text,
         _kernel(metavar="W0,W1,...", help="One for each level.", show_default="1,0.5,0.25,..."),
     ] = None,
     normalize: Annotated[
@@ -96,13 +88,9 @@ def _kernel_parameters(
         int | None, _kernel(help="Use a seeded sample of this many features of a larger set.")
     ] = None,
     seed: Annotated[int | None, _kernel(help="Seed of all sampling.", show_default="0")] = None,
-) -> KernelParameters | None:
-    if components is not None and kernel not in (None, "dapmk"):
-        raise InputError(f"--components belongs to dapmk, not to --kernel {kernel}.")
-    if branching is not None and kernel != "vocabulary":
-        raise InputError("--branching belongs to --kernel vocabulary.")
+    grids: Annotated[Text, _kernel(metavar="GRAM", help="Use this earlier run's grids.")] = None,
+) -> Any:
     flags: dict[str, Any] = {
-        "kind": kernel,
         "n_components": components,
         "n_pyramids": projections,
         "n_levels": levels,
@@ -118,7 +106,20 @@ def _kernel_parameters(
         "seed": seed,
     }
     given = {name: value for name, value in flags.items() if value is not None}
-    return KernelParameters(**given) if given else None
+    if grids:
+        from dpmk.storage.results.gram import open_result
+
+        if given or kernel:
+            raise InputError("--grids decides the whole kernel. Drop the other kernel options.")
+        return open_result(grids).grids
+    if not given and not kernel:
+        return None
+    from dpmk.pyramid.grids.kinds import parameters_class
+
+    kind = parameters_class(kernel or "dapmk")
+    for name in given.keys() - {field.name for field in fields(kind)}:
+        raise InputError(f"`{name}` does not belong to --kernel {kind.kind}.")
+    return kind(**given)
 
 
 def _number_or_text(text: str) -> float | str:
@@ -130,7 +131,7 @@ def _number_or_text(text: str) -> float | str:
 
 def _cluster_settings(
     scheduler: Annotated[
-        str | None, _cluster(metavar="ADDRESS", help="Run on this Dask scheduler.")
+        Text, _cluster(metavar="ADDRESS", help="Run on this Dask scheduler.")
     ] = None,
     scheduler_file: Annotated[
         Path | None, _cluster(help="Run on the scheduler that wrote this file.")
@@ -147,7 +148,7 @@ def _cluster_settings(
 
 
 with_kernel_options = option_group("kernel", _kernel_parameters)
-"""Gives a command `kernel`: KernelParameters, or None if no kernel flag was used."""
+"""Gives a command `kernel`: parameters, an earlier run's grids, or None if it got no such flag."""
 
 with_cluster_options = option_group("cluster", _cluster_settings)
 """Gives a command `cluster`: ClusterSettings."""

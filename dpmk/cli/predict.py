@@ -7,7 +7,7 @@ from typer import Option
 
 from dpmk.cli import reports
 from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import Json, Store, with_cluster_options
+from dpmk.cli.options import Json, Store, Text, with_cluster_options
 from dpmk.cli.output import print_fields, print_json, show_progress
 from dpmk.cluster.settings import ClusterSettings
 
@@ -22,18 +22,16 @@ def predict(
     labels: Any,
     cluster: ClusterSettings,
     out: Annotated[
-        str | None, Option(metavar="CSV", help="The predictions.", show_default="standard output")
+        Text, Option(metavar="CSV", help="The predictions.", show_default="standard output")
     ] = None,
-    plot: Annotated[
-        str | None, Option(metavar="FILE", help="Plot them against the true labels.")
-    ] = None,
+    plot: Annotated[Text, Option(metavar="FILE", help="Plot them against the true labels.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score new sets with a saved model. Where they have labels, also measure how well it did."""
-    from dpmk.evaluate import model as models
-    from dpmk.evaluate.figures import check_plot_destination
-    from dpmk.spreadsheet import check_destination
-    from dpmk.storage.features import open_store
+    from dpmk.evaluate.plots.figures import check_plot_destination
+    from dpmk.evaluate.spreadsheet import check_destination
+    from dpmk.evaluate.svm import model as models
+    from dpmk.storage.features.layouts import open_store
 
     inputs = models.open_model(model), open_store(store)
     reports.check_distinct(out, plot)
@@ -44,7 +42,7 @@ def predict(
     if out or not as_json:
         predictions.to_csv(out)
     if plot:
-        from dpmk.evaluate.plots import plot_predictions
+        from dpmk.evaluate.plots.scores import plot_predictions
 
         plot_predictions(predictions, plot)
     if as_json:
@@ -64,7 +62,7 @@ def _fields(predictions: Any) -> dict[str, str]:
     return fields | reports.measure_fields(predictions.measures)
 
 
-def _print_json(predictions: Any, out: str | None, plot: str | None) -> None:
+def _print_json(predictions: Any, out: Text, plot: Text) -> None:
     counts = {"n_sets": len(predictions), "n_seen": predictions.seen.sum()}
     result = {"out": out, "plot": plot, **counts, "classes": predictions.classes}
     if out is None:

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from dpmk.cli.options import Text
 from dpmk.cli.output import printable
 from dpmk.errors import InputError
 
 Metric = Annotated[
-    str | None, Option(metavar="PATH", help="Compare under this metric from `dpmk learn`.")
+    Text, Option(metavar="PATH", help="Compare under this metric from `dpmk learn`.")
 ]
 
 MOST_CLASSES_SHOWN = 24
@@ -25,7 +26,7 @@ _MEASURES = {
 }
 
 
-def check_distinct(*outputs: str | None) -> None:
+def check_distinct(*outputs: Text) -> None:
     given = [os.path.realpath(path) for path in outputs if path is not None]
     if len(set(given)) < len(given):
         raise InputError("Two outputs have the same path. Give each its own.")
@@ -39,7 +40,7 @@ def measure_fields(measures: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def left_out(counts: Mapping[str, int]) -> str | None:
+def left_out(counts: Mapping[str, int]) -> Text:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count) or None
 
 

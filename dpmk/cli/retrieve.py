@@ -6,11 +6,9 @@ from typer import Option
 
 from dpmk.cli import reports
 from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import Json
+from dpmk.cli.options import Json, Text
 from dpmk.cli.output import print_fields, print_json, show_progress
 from dpmk.errors import InputError
-
-File = str | None
 
 
 @with_label_options
@@ -20,21 +18,21 @@ def retrieve(
         Option(metavar="PATH", help="A result of `dpmk gram`. Repeat it to compare several."),
     ],
     labels: Any,
-    query: Annotated[str | None, Option(metavar="ID", help="List this set's neighbours.")] = None,
+    query: Annotated[Text, Option(metavar="ID", help="List this set's neighbours.")] = None,
     top: Annotated[
         int, Option(metavar="K", help="How many neighbours to list, and to score precision at.")
     ] = 10,
     out: Annotated[
-        File, Option(metavar="CSV", help="Write the neighbours of every set, or of the query.")
+        Text, Option(metavar="CSV", help="Write the neighbours of every set, or of the query.")
     ] = None,
     plot: Annotated[
-        File, Option(metavar="FILE", help="Precision-recall curves, or the query's contact sheet.")
+        Text, Option(metavar="FILE", help="Precision-recall curves, or the query's contact sheet.")
     ] = None,
     matrix_plot: Annotated[
-        File, Option(metavar="FILE", help="The matrix, ordered by class.")
+        Text, Option(metavar="FILE", help="The matrix, ordered by class.")
     ] = None,
     images: Annotated[
-        File, Option(metavar="DIR", help="Where the contact sheet's images are now.")
+        Text, Option(metavar="DIR", help="Where the contact sheet's images are now.")
     ] = None,
     other_groups: Annotated[
         bool, Option("--other-groups", help="Score a query on sets outside its own group only.")
@@ -43,11 +41,12 @@ def retrieve(
     as_json: Json = False,
 ) -> None:
     """List a set's neighbours or, with labels, score every set as a query."""
-    from dpmk.evaluate import figures, plots
-    from dpmk.evaluate.contact_sheet import plot_neighbours
-    from dpmk.evaluate.ranking import rank_neighbours
-    from dpmk.spreadsheet import check_destination
-    from dpmk.storage.describe import open_result
+    from dpmk.evaluate.plots import figures
+    from dpmk.evaluate.plots import scores as plots
+    from dpmk.evaluate.plots.contact_sheet import plot_neighbours
+    from dpmk.evaluate.retrieval.ranking import rank_neighbours
+    from dpmk.evaluate.spreadsheet import check_destination
+    from dpmk.storage.results.gram import open_result
 
     if len(gram) > 1 and (query is not None or out or matrix_plot):
         raise InputError("--query, --out and --matrix-plot take a single --gram.")
@@ -83,7 +82,7 @@ def retrieve(
 
 def _score(results: list[Any], top: int, is_wanted: bool, **options: Any) -> list[Any]:
     """An export is scored too, but must not fail for want of classes."""
-    from dpmk.evaluate.retrieval import DEFAULT_KS, NothingToScoreError, evaluate_retrieval
+    from dpmk.evaluate.retrieval.scoring import DEFAULT_KS, NothingToScoreError, evaluate_retrieval
 
     try:
         return [evaluate_retrieval(one, ks=(*DEFAULT_KS, top), **options) for one in results]
@@ -93,7 +92,7 @@ def _score(results: list[Any], top: int, is_wanted: bool, **options: Any) -> lis
         return []
 
 
-def _print_neighbours(ranking: Any, files: dict[str, File], as_json: bool) -> None:
+def _print_neighbours(ranking: Any, files: dict[str, Text], as_json: bool) -> None:
     found = [record[1:5] for record in ranking.records()]
     if as_json:
         keys = ("rank", "id", "score", "label")
@@ -108,8 +107,8 @@ def _print_neighbours(ranking: Any, files: dict[str, File], as_json: bool) -> No
     reports.print_table(("Rank", "Score", "Id", "Label")[:n_shown], rows, ">><<"[:n_shown])
 
 
-def _print_scores(scores: list[Any], files: dict[str, File], as_json: bool) -> None:
-    from dpmk.evaluate.plots import short_names
+def _print_scores(scores: list[Any], files: dict[str, Text], as_json: bool) -> None:
+    from dpmk.evaluate.plots.scores import short_names
 
     if as_json:
         every = [{n: v for n, v in vars(s).items() if n != "average_precision"} for s in scores]
@@ -129,7 +128,7 @@ def _print_scores(scores: list[Any], files: dict[str, File], as_json: bool) -> N
         print_fields({"Neighbours": files["out"]})
 
 
-def _print_one(scores: Any, files: dict[str, File]) -> None:
+def _print_one(scores: Any, files: dict[str, Text]) -> None:
     reasons = {
         "without a label": scores.n_unlabelled,
         "alone in their class": scores.n_alone,

@@ -4,38 +4,31 @@ import logging
 import time
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
-from dpmk.cli.learn import learn
-from dpmk.cli.options import Json, Overwrite, Store, with_cluster_options, with_kernel_options
+from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options, with_kernel_options
 from dpmk.cli.output import print_fields, print_json, printable, show_progress
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import KernelParameters
 from dpmk.units import duration
 
 log = logging.getLogger(__name__)
-commands = Typer()
-commands.command()(learn)
+
 
 _QUERIES_IN_ONE_PASS = 4096
 
 
-@commands.command("index")
 @with_cluster_options
 @with_kernel_options
-def build(
+def index(
     store: Store,
-    kernel: KernelParameters | None,
+    kernel: Any,
     cluster: ClusterSettings,
     out: Annotated[
-        str | None, Option(metavar="PATH", help="The index.", show_default="beside the store")
+        Text, Option(metavar="PATH", help="The index.", show_default="beside the store")
     ] = None,
     metric: Annotated[
-        str | None, Option(metavar="PATH", help="Rank by this metric from `dpmk learn`.")
-    ] = None,
-    grids: Annotated[
-        str | None, Option(metavar="GRAM", help="Use this earlier run's grids.")
+        Text, Option(metavar="PATH", help="Rank by this metric from `dpmk learn`.")
     ] = None,
     bits: Annotated[
         int | None, Option(help="Length of a set's code; 0 for no hashing.", show_default="16384")
@@ -46,17 +39,14 @@ def build(
 ) -> None:
     """Index a store for `dpmk search`. Run it again to resume, or to add the store's new sets."""
     from dpmk.search.building import build_index
-    from dpmk.storage.describe import open_result
 
-    if grids and kernel:
-        raise InputError("--grids decides the whole kernel. Drop the other kernel options.")
-    started, wanted = time.perf_counter(), open_result(grids).grids if grids else kernel
+    started = time.perf_counter()
     options: dict[str, Any] = {"n_bits": bits, "append": append, "overwrite": overwrite}
     with show_progress() as progress:
-        index = build_index(
-            store, out, wanted, cluster, metric=metric, progress=progress, **options
+        built = build_index(
+            store, out, kernel, cluster, metric=metric, progress=progress, **options
         )
-    _print_index(index, time.perf_counter() - started, as_json)
+    _print_index(built, time.perf_counter() - started, as_json)
 
 
 def _print_index(index: Any, seconds: float, as_json: bool) -> None:
@@ -81,14 +71,13 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
     )
 
 
-@commands.command()
 def search(
     index: Annotated[str, Option(metavar="PATH", help="An index from `dpmk index`.")],
     files: Annotated[
         list[str] | None,
         Argument(metavar="[FILE]...", help="Queries, read as the index's sets were."),
     ] = None,
-    store: Annotated[str | None, Option(metavar="PATH", help="A feature store of queries.")] = None,
+    store: Annotated[Text, Option(metavar="PATH", help="A feature store of queries.")] = None,
     top: Annotated[int, Option(metavar="K", help="Neighbours for each query.")] = 10,
     method: Annotated[
         str, Option(metavar="auto|exact|hash", help="auto hashes if that is faster and accurate.")
@@ -101,9 +90,7 @@ def search(
             show_default="for recall 0.95",
         ),
     ] = None,
-    out: Annotated[
-        str | None, Option(metavar="CSV", help="Write the neighbours to this table.")
-    ] = None,
+    out: Annotated[Text, Option(metavar="CSV", help="Write the neighbours to this table.")] = None,
     workers: Annotated[int | None, Option(help="Cores to use.", show_default="all")] = None,
     as_json: Json = False,
 ) -> None:
@@ -122,16 +109,15 @@ def search(
     _report(opened, ids, found, out, time.perf_counter() - started, as_json)
 
 
-def _read_queries(index: Any, paths: list[str], out: str | None, progress: Any) -> tuple[list, Any]:
-    from dpmk.storage.features import open_store
-    from dpmk.storage.location import Location
+def _read_queries(index: Any, paths: list[str], out: Text, progress: Any) -> tuple[list, Any]:
+    from dpmk.storage.features.layouts import open_store
+    from dpmk.storage.files.location import Location
 
     place = Location.of(paths[0])
-    marks = ("zarr.json", ".zgroup", ".zarray")
-    is_store = not place.path or not place.exists() or any((place / m).exists() for m in marks)
-    store = open_store(place) if is_store and len(paths) == 1 and _may_be_store(place) else None
+    is_store = not place.path or place.zarr_mark() or place.address.endswith(".zarr")
+    store = open_store(place) if is_store and len(paths) == 1 else None
     if out:
-        from dpmk.spreadsheet import check_destination
+        from dpmk.evaluate.spreadsheet import check_destination
 
         check_destination(out, index, store, *paths)
     if store:
@@ -140,13 +126,7 @@ def _read_queries(index: Any, paths: list[str], out: str | None, progress: Any) 
     return [one.id for one in sets], [one.features for one in sets]
 
 
-def _may_be_store(place: Any) -> bool:
-    return not place.path or place.exists() or place.address.endswith(".zarr")
-
-
-def _report(
-    index: Any, ids: list, found: Any, out: str | None, seconds: float, as_json: bool
-) -> None:
+def _report(index: Any, ids: list, found: Any, out: Text, seconds: float, as_json: bool) -> None:
     neighbours = index.ids[found.positions]
     labels = None if index.labels is None else index.labels[found.positions]
     if n_seen := int(found.seen.sum()):
@@ -191,7 +171,7 @@ def _print_lists(ids: list, neighbours: Any, scores: Any, labels: Any) -> None:
 
 
 def _write_table(out: str, ids: list, neighbours: Any, scores: Any, labels: Any) -> None:
-    from dpmk.spreadsheet import write_csv
+    from dpmk.evaluate.spreadsheet import write_csv
 
     tables = [neighbours, scores, *([] if labels is None else [labels])]
     rows = (

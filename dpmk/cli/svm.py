@@ -8,13 +8,11 @@ from typer import Option
 
 from dpmk.cli import reports
 from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import Json, Overwrite, with_cluster_options, with_kernel_options
+from dpmk.cli.options import Json, Overwrite, Text, with_cluster_options, with_kernel_options
 from dpmk.cli.output import print_fields, print_json, show_progress
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import KernelParameters
 
-Text = str | None
 _machine = functools.partial(Option, rich_help_panel="Machine")
 _split = functools.partial(Option, rich_help_panel="Validation")
 
@@ -24,7 +22,7 @@ _split = functools.partial(Option, rich_help_panel="Validation")
 @with_label_options
 def svm(
     labels: Any,
-    kernel: KernelParameters | None,
+    kernel: Any,
     cluster: ClusterSettings,
     gram: Annotated[Text, Option(metavar="PATH", help="A square Gram matrix.")] = None,
     store: Annotated[
@@ -68,18 +66,18 @@ def svm(
     as_json: Json = False,
 ) -> None:
     """Cross-validate a support vector machine, and save it as a model."""
-    from dpmk.evaluate.plots import plot_predictions
-    from dpmk.evaluate.svm import cross_validate_svm, train_svm
+    from dpmk.evaluate.plots.scores import plot_predictions
+    from dpmk.evaluate.svm.validation import cross_validate_svm, train_svm
 
     source = _open_source(gram, store, cluster)
     _check_outputs(model, out, plot, overwrite, source, labels, metric)
-    seed = kernel.seed if kernel else 0
+    seed = getattr(kernel, "seed", 0)
     options: dict[str, Any] = {
         "task": task,
         "C": cost,
         "class_weight": _parse_class_weight(class_weight),
         "landmarks": landmarks,
-        "kernel": None if gram and kernel == KernelParameters(seed=seed) else kernel,
+        "kernel": None if gram and kernel and _gives_only_seed(kernel) else kernel,
         "client": cluster,
         "metric": metric,
         "seed": seed,
@@ -116,8 +114,15 @@ def svm(
     (_print_json if as_json else _print_text)(validation, trained, files)
 
 
+def _gives_only_seed(kernel: Any) -> bool:
+    from dpmk.pyramid.grids.uniform import DAPMKParameters
+
+    return kernel == DAPMKParameters(seed=getattr(kernel, "seed", 0))
+
+
 def _open_source(gram: Text, store: Text, cluster: ClusterSettings) -> Any:
-    from dpmk.storage.describe import open_result, open_store
+    from dpmk.storage.features.layouts import open_store
+    from dpmk.storage.results.gram import open_result
 
     if (gram is None) == (store is None):
         raise InputError("Give either --gram, or --store to train through landmarks.")
@@ -129,16 +134,17 @@ def _open_source(gram: Text, store: Text, cluster: ClusterSettings) -> Any:
 
 
 def _check_outputs(model: Text, out: Text, plot: Text, overwrite: bool, *inputs: Any) -> None:
-    from dpmk.evaluate.figures import check_plot_destination
-    from dpmk.spreadsheet import check_destination
+    from dpmk.evaluate.plots.figures import check_plot_destination
+    from dpmk.evaluate.spreadsheet import check_destination
 
     reports.check_distinct(model, out, plot)
     check_destination(out, *inputs, model)
     check_plot_destination(plot, *inputs, model)
     if model is not None:
-        from dpmk.storage.model import check_model_output
+        from dpmk.storage.files.location import Location
+        from dpmk.storage.publishing.publication import check_place
 
-        check_model_output(model, overwrite)
+        check_place(Location.of(model), "model", overwrite=overwrite, inputs=[inputs[0].location])
 
 
 def _parse_class_weight(text: Text) -> Any:
@@ -148,7 +154,7 @@ def _parse_class_weight(text: Text) -> Any:
 
 
 def _print_json(validation: Any, model: Any, files: dict[str, Text]) -> None:
-    from dpmk.evaluate.predictions import MOST_CONFUSION_CLASSES
+    from dpmk.evaluate.svm.predictions import MOST_CONFUSION_CLASSES
 
     result: dict[str, Any] = {"accuracy": None}
     if validation:

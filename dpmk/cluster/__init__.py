@@ -1,1 +1,1 @@
-"""Connecting to Dask, planning tiles and running them."""
+"""Connecting to Dask, and running work on it."""

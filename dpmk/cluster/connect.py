@@ -3,19 +3,25 @@
 import asyncio
 import logging
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import dask
 from dask.system import cpu_count
-from distributed import Client, Scheduler, SpecCluster, Worker, default_client
-from distributed.comm import inproc
-from distributed.system import MEMORY_LIMIT
-from distributed.utils import silence_logging_cmgr
+from distributed import Client, Future, Scheduler, SpecCluster, Worker, default_client
 
+from dpmk.cluster.dask_internals import (
+    MEMORY_LIMIT,
+    close_quietly,
+    facts_of_workers,
+    keep_in_process_addresses_local,
+    new_client,
+    threads_of_workers,
+)
 from dpmk.cluster.preflight import Check, same_code
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import ClusterError, InputError
@@ -25,6 +31,7 @@ log = logging.getLogger(__name__)
 
 ClientLike: TypeAlias = Client | ClusterSettings | None
 POLL_SECONDS = 0.2
+_TASKS_THAT_SUMMON_A_WORKER = 10  # by Dask's defaults: half a second a task, and five a worker
 _CURE = "Every machine needs the same dpmk and Python, and the same stores at the same paths."
 _LOST_CONNECTION = (OSError, CancelledError)
 
@@ -53,7 +60,7 @@ class Cluster:
 
     def threads(self) -> dict[str, int]:
         """Each worker's number of threads, by its address. Newcomers must pass the checks."""
-        threads = self._ask("ncores")
+        threads = self._ask(threads_of_workers)
         for check, passed in self._passed.items():
             if newcomers := sorted(threads.keys() - passed):
                 with self.reaching_scheduler():
@@ -83,12 +90,28 @@ class Cluster:
 
     def memory_per_thread(self) -> int:
         """The bytes that a thread of the poorest worker may use."""
-        workers = self._ask("identity")["workers"].values()
+        workers = self._ask(facts_of_workers)
         shares = [(w["memory_limit"] or MEMORY_LIMIT) // w["nthreads"] for w in workers]
         return min(shares, default=MEMORY_LIMIT)
 
     def wait_for_workers(self, count: int) -> None:
-        _wait(lambda: len(self.threads()) >= count, f"{count} worker(s) to join", self.settings)
+        if len(self.threads()) < count:
+            with self.announcing("dpmk_start", _TASKS_THAT_SUMMON_A_WORKER * (count - 1) + 1):
+                what = f"{count} worker(s) to join"
+                _wait(lambda: len(self.threads()) >= count, what, self.settings)
+
+    @contextmanager
+    def announcing(self, name: str, count: int) -> Iterator[list[Future]]:
+        """Show the scheduler tasks that are yet to be sent, since an adaptive cluster sizes itself
+        by those that it sees. No worker can run these stand-ins. Drop one from the list to end it.
+        """
+        keys = [f"{name}-{uuid.uuid4().hex}" for _ in range(0 if self.is_local else count)]
+        with self.reaching_scheduler():
+            stand_ins = self.client.map(str, keys, key=keys, resources={"dpmk-never": 1})
+        try:
+            yield stand_ins
+        finally:
+            stand_ins.clear()
 
     @contextmanager
     def reaching_scheduler(self) -> Iterator[None]:
@@ -102,11 +125,11 @@ class Cluster:
                 "The scheduler has gone, or dropped the job. Run it again to resume."
             ) from error
 
-    def _ask(self, question: str) -> Any:
+    def _ask(self, question: Callable[[Client], Any]) -> Any:
         with self.reaching_scheduler():
             if self.client.status != "running":  # asking would take as long as Dask's timeout
                 raise ConnectionError(self.client.status)
-            return self.client.sync(getattr(self.client.scheduler, question))
+            return question(self.client)
 
 
 def _unfit(who: str, problem: object) -> ClusterError:
@@ -135,7 +158,7 @@ def connect(client: ClientLike = None) -> Iterator[Cluster]:
         try:
             yield _with_workers(joined, settings)
         finally:
-            _close_quietly(joined)
+            close_quietly(joined)
     else:
         with _local_client(settings.workers or cpu_count()) as local:
             yield Cluster(local, settings, is_local=True)
@@ -165,25 +188,13 @@ def _join_scheduler(settings: ClusterSettings) -> Client:
     file = settings.scheduler_file
     if file:
         _wait(Path(file).exists, f"the scheduler file {file}", settings)
-    # In two steps, so that a failed client can be closed. Left to the garbage collector, it may
-    # deadlock the next one.
-    client = Client.__new__(Client)
     try:
-        path = str(file) if file else None
-        Client.__init__(client, settings.scheduler, scheduler_file=path, set_as_default=False)
+        return new_client(settings.scheduler, str(file) if file else None)
     except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
-        _close_quietly(client)
         raise ClusterError(
             f"Cannot reach the scheduler: {error}. Check that it runs, its address, and, for TLS, "
             "the certificates in Dask's configuration."
         ) from error
-    return client
-
-
-def _close_quietly(client: Client) -> None:
-    """Closing a client that has no scheduler would add Dask's tracebacks to our own message."""
-    with silence_logging_cmgr(logging.CRITICAL), suppress(Exception):
-        client.close()
 
 
 @contextmanager
@@ -192,8 +203,7 @@ def _local_client(n_threads: int) -> Iterator[Client]:
 
     The numerical routines release the GIL, so threads do as well as processes and start at once.
     """
-    # Left alone, Dask names in-process addresses by probing for a route to the internet.
-    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
+    keep_in_process_addresses_local()
     private = {"protocol": "inproc://", "dashboard_address": "127.0.0.1:0"}
     worker = {**private, "nthreads": n_threads, "memory_limit": MEMORY_LIMIT}
     with dask.config.set(_LOCAL_CONFIGURATION):
@@ -214,5 +224,5 @@ def _wait(is_ready: Callable[[], bool], what: str, settings: ClusterSettings) ->
     deadline = time.monotonic() + settings.wait_timeout
     while not is_ready():
         if time.monotonic() > deadline:
-            raise ClusterError(f"Waited {limit} for {what}. Allow longer with --wait-timeout.")
+            raise ClusterError(f"Waited {limit} for {what}. Allow longer with `wait_timeout`.")
         time.sleep(POLL_SECONDS)

@@ -2,22 +2,18 @@
 
 import sysconfig
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
 
-from dpmk.errors import DpmkError, StoreError
-from dpmk.storage.features import FeatureStore, open_store
-from dpmk.storage.location import Location
-
-if TYPE_CHECKING:
-    from dpmk.cluster.connect import Cluster
+from dpmk.errors import DpmkError
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.files.location import Location
 
 Check = Callable[[], str | None]
 """Runs on a worker, and says what is wrong there, if anything."""
@@ -65,35 +61,17 @@ def _check_store(location: Location, n_sets: int, expected: int) -> str | None:
     return None if found == expected else f"sees other features at {location}"
 
 
-def can_see(place: Location) -> Check:
-    return partial(_check_visible, place)
+def can_see(file: Location, can_write: bool = False) -> Check:
+    return partial(_check_visible, file, can_write)
 
 
-def _check_visible(place: Location) -> str | None:
+def _check_visible(file: Location, can_write: bool) -> str | None:
     try:
-        return None if place.exists() else f"cannot see {place}"
-    except DpmkError as error:
-        return f"cannot see {place} ({error})"
-
-
-@contextmanager
-def sharing_output(cluster: "Cluster", folder: Location) -> Iterator[None]:
-    """Require, for a while, that workers find and can write a new file in this folder."""
-    probe = folder / f"probe-{uuid.uuid4().hex}"
-    probe.write(b"")
-    try:
-        with cluster.requiring(partial(_check_output, probe)):
-            yield
-    finally:
-        with suppress(StoreError):
+        if not file.exists():
+            return f"does not share the {'output' if can_write else 'input'} ({file} is not there)"
+        if can_write:
+            (probe := Location(f"{file}-{uuid.uuid4().hex}")).write(b"")
             probe.remove()
-
-
-def _check_output(probe: Location) -> str | None:
-    try:
-        if not probe.exists():
-            return f"does not share the output ({probe} is not there)"
-        probe.write(b"")
     except DpmkError as error:
-        return f"cannot write the output ({error})"
+        return f"cannot use {file} ({error})"
     return None

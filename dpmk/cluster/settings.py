@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from dpmk.checks import whole_number
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import whole_number
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ClusterSettings:
 
     def __post_init__(self) -> None:
         if sum(x is not None for x in (self.scheduler, self.scheduler_file, self.workers)) > 1:
-            raise InputError("Give only one of --scheduler, --scheduler-file and --workers.")
+            raise InputError("Give only one of `scheduler`, `scheduler_file` and `workers`.")
         if self.workers is not None:
             whole_number(self.workers, "The number of workers", 1, 4096)
         whole_number(self.wait_for_workers, "The number of workers to wait for", 1)

@@ -1,6 +1,5 @@
 """Feeding tasks to a cluster a few at a time, so that no memory grows with the job."""
 
-import asyncio
 import pickle
 import queue
 import threading
@@ -8,7 +7,7 @@ import time
 import uuid
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
@@ -18,12 +17,16 @@ import cloudpickle
 from distributed import Future, KilledWorker, get_worker
 
 from dpmk.cluster.connect import POLL_SECONDS, Cluster
+from dpmk.cluster.dask_internals import start_gathering
 from dpmk.cluster.preflight import check_code, code_identity
 from dpmk.errors import ClusterError, DpmkError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MEMORY_CURE = "Allow more, or lower --tile-size, and run the job again to resume it."
+_MEMORY_CURE = "Allow more, or lower `tile_size`, and run the job again to resume it."
+
+
+_MOST_ANNOUNCED = 2000
 
 
 class _Parcel:
@@ -57,23 +60,13 @@ def run_tasks(
     cluster: Cluster,
     function: Callable[[Any, Item], Result],
     shared: Future | None,
-    items: Iterable[Item],
+    *chains: Sequence[Item],
+    prepare: Callable[[Item], Any] = lambda item: item,
 ) -> Iterator[tuple[Item, Result]]:
-    """Yield each item with `function(shared value, item)`, as they finish."""
-    remaining = iter(items)
-    return _Window(cluster, function, shared, lambda worker: next(remaining, None)).results()
+    """Yield each item with `function(shared value, item)`, as they finish.
 
-
-def run_chains(
-    cluster: Cluster,
-    function: Callable[[Any, Item], Result],
-    shared: Future | None,
-    chains: Iterable[Iterable[Item]],
-    prepare: Callable[[Item], Item] = lambda item: item,
-) -> Iterator[tuple[Item, Result]]:
-    """As `run_tasks`, but each chain's items stay on one worker, which can reuse what they share.
-
-    `prepare` has the last word on an item, just before it is sent.
+    Each chain's items stay on one worker, which can reuse what they share, until no chain is left
+    for others. `prepare` has the last word on an item, just before it is sent.
     """
     waiting = deque(iter(chain) for chain in chains)
     owned: dict[str, Iterator[Item]] = {}
@@ -88,7 +81,7 @@ def run_chains(
                 del owned[other]
         return None
 
-    return _Window(cluster, function, shared, take).results()
+    return _Window(cluster, function, shared, take).results(sum(map(len, chains)))
 
 
 def _attempt(
@@ -122,14 +115,18 @@ class _Window(Generic[Item, Result]):
         self._next_census = 0.0
         self._code = None if cluster.is_local else code_identity()
 
-    def results(self) -> Iterator[tuple[Item, Result]]:
+    def results(self, n_left: int) -> Iterator[tuple[Item, Result]]:
         try:
             self._fill()
-            while self._running:
-                finished = self._collect()
-                self._stop_at_error([result for _, result in finished])
-                self._fill()
-                yield from finished
+            n_announced = min(n_left - len(self._running), _MOST_ANNOUNCED)
+            with self._cluster.announcing(self._function.__name__, n_announced) as stand_ins:
+                while self._running:
+                    finished = self._collect()
+                    self._stop_at_error([result for _, result in finished])
+                    self._fill()
+                    n_left -= len(finished)
+                    del stand_ins[n_left - len(self._running) :]
+                    yield from finished
             self._cluster.threads()  # checks a worker that joined in the last moment
         finally:
             with suppress(Exception):  # the scheduler may be gone
@@ -187,12 +184,7 @@ class _Window(Generic[Item, Result]):
 
     def _gather(self, futures: list[Future]) -> list[Any]:
         """A result dies with its worker, and a plain gather waits for ever if that was the last."""
-        client = self._cluster.client
-
-        async def gather() -> list[Any]:
-            return await client.gather(futures, asynchronous=True)
-
-        fetching = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)  # type: ignore[union-attr]
+        fetching = start_gathering(self._cluster.client, futures)
         try:
             while not wait([fetching], timeout=POLL_SECONDS).done:
                 self._count_workers()

@@ -1,22 +1,22 @@
 """The kernel as a map: one sparse row for each set, whose dot products are the kernel's values."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from joblib import cpu_count
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
-from dpmk.pyramid.by_set import segment_values, split
-from dpmk.pyramid.fitting import fit_grids, request_of
-from dpmk.pyramid.jit import compiled, read_only
-from dpmk.pyramid.matrix import sign_sets
-from dpmk.pyramid.sets import Sets, as_sets, offsets_of
-from dpmk.pyramid.signatures import SET_BITS, Signatures, capped_sizes
+from dpmk.estimators.base import SetTransformer, n_threads_of
+from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.matching.matrix import sign_sets
+from dpmk.pyramid.native.jit import compiled, read_only
+from dpmk.pyramid.sets import Sets, as_sets
+from dpmk.pyramid.signing.by_set import segment_values, split
+from dpmk.pyramid.signing.signatures import SET_BITS, Signatures
 
 MAX_VALUES = 2**31 - 1  # scikit-learn's linear models take only 32-bit indices
 
@@ -28,7 +28,8 @@ class _Bins(NamedTuple):
     columns: np.ndarray  # (bins + 1,)
 
 
-class PyramidEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class PyramidEncoder(SetTransformer):
     """Writes each bin's count in unary, so that a histogram intersection is a dot product.
 
     The columns are the bins and counts that `fit` met. So the dot product of two rows is their
@@ -49,9 +50,8 @@ class PyramidEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     array([5.  , 3.25])
     """
 
-    def __init__(self, kernel: Any = None, dtype: Any = np.float64) -> None:
-        self.kernel = kernel
-        self.dtype = dtype
+    kernel: Any = None
+    dtype: Any = np.float64
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._fit(as_sets(X))
@@ -65,18 +65,10 @@ class PyramidEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         check_is_fitted(self)
         return self._encode(self._sign(as_sets(X)))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        return tags
-
     def _fit(self, sets: Sets) -> list[Signatures]:
         if self.dtype not in (np.float32, np.float64, "float32", "float64"):
             raise InputError(f"dtype must be float32 or float64, not {self.dtype!r}.")
-        if not len(sets):
-            raise InputError("There are no sets to fit.")
-        self.grids_ = fit_grids(request_of(self.kernel), sets)
+        self.grids_ = fit_grids(self.kernel, sets)
         parts = self._sign(sets)
         self._segments = list(_number_columns(parts))
         self._first_top = int(self._segments[-1].columns[-1]) if self._segments else 0
@@ -86,17 +78,15 @@ class PyramidEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return parts
 
     def _sign(self, sets: Sets) -> list[Signatures]:
-        if (n_values := self._most_values(capped_sizes(sets.sizes, self.grids_))) > MAX_VALUES:
+        if (n_values := self._most_values(self.grids_.capped_sizes(sets.sizes))) > MAX_VALUES:
             raise InputError(
                 f"The rows would hold {n_values:,} values; the limit is {MAX_VALUES:,}. Encode "
                 "fewer sets at a time, or use fewer projections or max_features."
             )
-        n_jobs = getattr(self.kernel, "n_jobs", -1) or 1
-        return sign_sets(self.grids_, sets, n_jobs if n_jobs > 0 else cpu_count())
+        return sign_sets(self.grids_, sets, n_threads_of(self.kernel))
 
     def _most_values(self, sizes: np.ndarray) -> int:
-        grids = self.grids_
-        return int(sizes.sum()) * (grids.n_pyramids * (grids.n_levels - 1) + 1) + len(sizes)
+        return int(sizes.sum()) * (self.grids_.n_segments + 1) + len(sizes)
 
     def _encode(self, parts: Sequence[Signatures]) -> sparse.csr_array:
         grids, n_columns = self.grids_, self._n_features_out

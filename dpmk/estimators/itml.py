@@ -1,5 +1,6 @@
 """Information-theoretic metric learning on plain vectors, as a scikit-learn transformer."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,18 +9,19 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
+from dpmk.checks import whole_number
+from dpmk.columns import as_column, encode, number_groups, with_blanks
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import whole_number
-from dpmk.search.itml import DIMENSION_WORTH_THREADS
-from dpmk.search.spaces import VectorSpace
-from dpmk.search.supervision import ByLabels, ByPairs, Supervision, checked_pairs, group_codes
-from dpmk.search.validation import Trainer
-from dpmk.storage.columns import as_column, is_blank
+from dpmk.metric.itml import DIMENSION_WORTH_THREADS
+from dpmk.metric.spaces import VectorSpace
+from dpmk.metric.supervision import ByLabels, ByPairs, Supervision, checked_pairs
+from dpmk.metric.validation import Trainer
 
 MAX_DIMENSION = 4096
 MAX_BITS = 2**16
 
 
+@dataclass(eq=False, repr=False)
 class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Learns a linear map under which similar vectors are close and dissimilar ones are far.
 
@@ -46,19 +48,11 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     (178, 13)
     """
 
-    def __init__(
-        self,
-        bounds: tuple[float, float] | None = None,
-        slack: float | None = None,
-        n_constraints: int | None = None,
-        validate: bool = True,
-        random_state: Any = 0,
-    ) -> None:
-        self.bounds = bounds
-        self.slack = slack
-        self.n_constraints = n_constraints
-        self.validate = validate
-        self.random_state = random_state
+    bounds: tuple[float, float] | None = None
+    slack: float | None = None
+    n_constraints: int | None = None
+    validate: bool = True
+    random_state: Any = 0
 
     def fit(
         self,
@@ -123,21 +117,21 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
 
 def _supervision(n: int, y: Any, similar: Any, dissimilar: Any, groups: Any) -> Supervision:
-    groups = group_codes(None if groups is None else _codes(groups, "groups", n), n)
+    groups = number_groups(None if groups is None else _column(groups, "groups", n), n)[1]
     if similar is not None or dissimilar is not None:
         if y is not None:
             raise InputError("Give labels or pairs, not both.")
         return ByPairs(checked_pairs(similar, dissimilar, n), groups)
     if y is None:
         raise InputError("ITML requires y to be passed, but the target y is None. Or give pairs.")
-    classes, is_marked = _codes(y, "labels", n), np.asarray(y) == -1
+    classes, is_marked = encode(_column(y, "labels", n))[1][0], np.asarray(y) == -1
     if len(np.unique(classes[~is_marked & (classes >= 0)])) > 1:  # else -1 is one of two classes
         classes[is_marked] = -1
     return ByLabels(classes, groups)
 
 
-def _codes(values: Any, name: str, n: int) -> np.ndarray:
+def _column(values: Any, name: str, n: int) -> np.ndarray:
     column = as_column(np.asarray(values) if hasattr(values, "__array__") else values, name)
     if len(column) != n:
         raise InputError(f"There are {len(column):,} {name} for {n:,} vectors. Give one each.")
-    return np.where(is_blank(column), -1, np.unique(column, return_inverse=True)[1])
+    return np.full(n, np.nan) if (known := with_blanks(column)) is None else known

@@ -1,51 +1,52 @@
 """The kernels as scikit-learn transformers: sets in, rows of a kernel matrix out."""
 
-import numbers
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from joblib import cpu_count
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dpmk.errors import InputError
-from dpmk.pyramid.fitting import fit_grids
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.matrix import Columns, sign_sets
-from dpmk.pyramid.parameters import KernelParameters
+from dpmk.estimators.base import SetTransformer, n_threads_of
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.grids.parameters import KernelParameters
+from dpmk.pyramid.grids.uniform import DAPMKParameters, PMKParameters
+from dpmk.pyramid.matching.matrix import Columns, sign_sets
 from dpmk.pyramid.sets import as_sets
 
-_SHARED = ("n_levels", "weights", "normalize", "standardize", "unit_length", "max_features")
+_PYRAMID_COUNTS = ("n_projections", "n_shifts", "n_trees")
 
 
-class SetKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """What all the kernels share. `X` is a list of (m, d) arrays, an (n, m, d) array or a store."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class SetKernel(SetTransformer):
+    """What all the kernels share. Their parameters are named as their kind of grids names them."""
 
-    grids: Grids | None
-    normalize: bool
-    random_state: Any
-    n_jobs: int | None
-
-    def _own_parameters(self) -> dict[str, Any]:
-        raise NotImplementedError
+    PARAMETERS: ClassVar[type[KernelParameters]]
+    if TYPE_CHECKING:  # each kernel takes these by position too
+        normalize: bool = True
+        grids: Grids | None = None
+        random_state: Any = 0
+    standardize: bool = False
+    unit_length: bool = False
+    max_features: int | None = None
+    n_jobs: int | None = -1
 
     def request(self) -> KernelParameters | Grids:
         """The given grids, or else the checked parameters from which to choose them."""
         if self.grids is None:
-            shared = {name: getattr(self, name) for name in _SHARED if hasattr(self, name)}
-            return KernelParameters(**self._own_parameters(), **shared, seed=self._seed())
+            given = {"n_pyramids" if n in _PYRAMID_COUNTS else n: v for n, v in vars(self).items()}
+            names = given.keys() & {field.name for field in fields(self.PARAMETERS)}
+            return self.PARAMETERS(**{name: given[name] for name in names}, seed=self._seed())
         if not isinstance(self.grids, Grids):
             raise InputError("`grids` must be a fitted kernel's `grids_` or a Gram's `grids`.")
         return self.grids.with_normalize(self.normalize)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the grids, unless they were given, and keep the sets' signatures."""
-        request, sets = self.request(), as_sets(X)
-        if not len(sets):
-            raise InputError("There are no sets to fit.")
-        grids = fit_grids(request, sets)
-        self.columns_ = Columns(grids, sign_sets(grids, sets, self._n_threads()), self._n_threads())
+        grids, n_threads = fit_grids(self, sets := as_sets(X)), n_threads_of(self)
+        self.columns_ = Columns(grids, sign_sets(grids, sets, n_threads), n_threads)
         self.grids_ = grids
         self.n_features_in_ = grids.dimension
         self._n_features_out = len(sets)
@@ -58,14 +59,8 @@ class SetKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def transform(self, X: Any) -> np.ndarray:
         """The kernel (n, n_train) between these sets and the fitted ones."""
         check_is_fitted(self)
-        self.columns_.n_threads = self._n_threads()
-        return self.columns_.match(sign_sets(self.grids_, as_sets(X), self._n_threads()))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        return tags
+        self.columns_.n_threads = n_threads = n_threads_of(self)
+        return self.columns_.match(sign_sets(self.grids_, as_sets(X), n_threads))
 
     def _seed(self) -> Any:
         if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
@@ -74,14 +69,8 @@ class SetKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return self.random_state.integers(2**31 - 1)
         return self.random_state
 
-    def _n_threads(self) -> int:
-        if self.n_jobs == 0 or not isinstance(self.n_jobs, numbers.Integral | None):
-            raise InputError(f"n_jobs must be a whole number other than 0, not {self.n_jobs!r}.")
-        if self.n_jobs is None or self.n_jobs > 0:
-            return self.n_jobs or 1
-        return max(cpu_count() + 1 + self.n_jobs, 1)
 
-
+@dataclass(eq=False, repr=False)
 class DAPMK(SetKernel):
     """The Dimension Amnesic Pyramid Match Kernel: pyramid matches on random projections.
 
@@ -108,40 +97,19 @@ class DAPMK(SetKernel):
     (3, 2)
     """
 
-    def __init__(
-        self,
-        n_components: int = 30,
-        n_projections: int = 10,
-        n_levels: int = 6,
-        finest_side: float | str = "auto",
-        weights: Any = None,
-        normalize: bool = True,
-        grids: Grids | None = None,
-        random_state: Any = 0,
-        *,
-        standardize: bool = False,
-        unit_length: bool = False,
-        max_features: int | None = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.n_components = n_components
-        self.n_projections = n_projections
-        self.n_levels = n_levels
-        self.finest_side = finest_side
-        self.weights = weights
-        self.normalize = normalize
-        self.grids = grids
-        self.random_state = random_state
-        self.standardize = standardize
-        self.unit_length = unit_length
-        self.max_features = max_features
-        self.n_jobs = n_jobs
+    PARAMETERS = DAPMKParameters
 
-    def _own_parameters(self) -> dict[str, Any]:
-        sizes = {"n_components": self.n_components, "n_pyramids": self.n_projections}
-        return {"kind": "dapmk", "finest_side": self.finest_side, **sizes}
+    n_components: int = 30
+    n_projections: int = 10
+    n_levels: int = 6
+    finest_side: float | str = "auto"
+    weights: Any = None
+    normalize: bool = True
+    grids: Grids | None = None
+    random_state: Any = 0
 
 
+@dataclass(eq=False, repr=False)
 class PMK(SetKernel):
     """The pyramid match kernel, averaged over `n_shifts` random shifts; 0 is one unshifted grid.
 
@@ -154,32 +122,12 @@ class PMK(SetKernel):
     array([[3.25]])
     """
 
-    def __init__(
-        self,
-        n_shifts: int = 10,
-        n_levels: int = 6,
-        finest_side: float | str = "auto",
-        weights: Any = None,
-        normalize: bool = True,
-        grids: Grids | None = None,
-        random_state: Any = 0,
-        *,
-        standardize: bool = False,
-        unit_length: bool = False,
-        max_features: int | None = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.n_shifts = n_shifts
-        self.n_levels = n_levels
-        self.finest_side = finest_side
-        self.weights = weights
-        self.normalize = normalize
-        self.grids = grids
-        self.random_state = random_state
-        self.standardize = standardize
-        self.unit_length = unit_length
-        self.max_features = max_features
-        self.n_jobs = n_jobs
+    PARAMETERS = PMKParameters
 
-    def _own_parameters(self) -> dict[str, Any]:
-        return {"kind": "pmk", "n_pyramids": self.n_shifts, "finest_side": self.finest_side}
+    n_shifts: int = 10
+    n_levels: int = 6
+    finest_side: float | str = "auto"
+    weights: Any = None
+    normalize: bool = True
+    grids: Grids | None = None
+    random_state: Any = 0

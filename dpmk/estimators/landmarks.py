@@ -1,20 +1,21 @@
 """A landmark (Nystrom) feature map as a scikit-learn transformer: sets in, vectors out."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dpmk.errors import InputError
-from dpmk.estimators.kernels import DAPMK, SetKernel
-from dpmk.evaluate.nystrom import DEFAULT_LANDMARKS, choose_landmarks, landmark_map
-from dpmk.pyramid.fitting import fit_grids, request_of
+from dpmk.estimators.base import SetTransformer, n_threads_of
+from dpmk.evaluate.svm.nystrom import DEFAULT_LANDMARKS, choose_landmarks, landmark_map
+from dpmk.pyramid.grids.kinds import fit_grids
 from dpmk.pyramid.sets import as_sets
 
 
-class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class LandmarkFeatures(SetTransformer):
     """Float32 vectors whose dot products approximate a kernel, with no n x n matrix.
 
     A dot product is exact if either set is a landmark.
@@ -32,25 +33,20 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     (3, 2)
     """
 
-    def __init__(
-        self, kernel: Any = None, n_landmarks: int = DEFAULT_LANDMARKS, random_state: Any = 0
-    ) -> None:
-        self.kernel = kernel
-        self.n_landmarks = n_landmarks
-        self.random_state = random_state
+    kernel: Any = None
+    n_landmarks: int = DEFAULT_LANDMARKS
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the grids and the landmarks. Of a store, little more than those is read."""
-        request, sets = request_of(self.kernel), as_sets(X)
-        if not len(sets):
-            raise InputError("There are no sets to fit.")
         try:
             rng = np.random.default_rng(self.random_state)
         except (TypeError, ValueError) as error:
             raise InputError(f"random_state {self.random_state!r} is no seed: {error}") from error
+        grids = fit_grids(self.kernel, sets := as_sets(X))
         positions = choose_landmarks(len(sets), self.n_landmarks, rng)
-        self.grids_ = fit_grids(request, sets)
-        self.projection_ = landmark_map(self.grids_, sets, positions, self._n_threads())
+        self.grids_ = grids
+        self.projection_ = landmark_map(grids, sets, positions, n_threads_of(self.kernel))
         self.landmark_indices_ = positions
         self.n_features_in_ = self.grids_.dimension
         self._n_features_out = len(positions)
@@ -59,13 +55,9 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def transform(self, X: Any) -> np.ndarray:
         """The vectors (n, landmarks). A store is read a partition at a time."""
         check_is_fitted(self)
-        return self.projection_.in_memory(as_sets(X), self._n_threads())
+        return self.projection_.in_memory(as_sets(X), n_threads_of(self.kernel))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags = DAPMK().__sklearn_tags__().input_tags
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-    def _n_threads(self) -> int:
-        return (self.kernel if isinstance(self.kernel, SetKernel) else DAPMK())._n_threads()

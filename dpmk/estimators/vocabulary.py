@@ -1,11 +1,14 @@
 """The vocabulary-guided kernel as a scikit-learn transformer."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from dpmk.estimators.kernels import SetKernel
-from dpmk.pyramid.grids import Grids
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.vocabulary import VocabularyParameters
 
 
+@dataclass(eq=False, repr=False)
 class VocabularyPMK(SetKernel):
     """The pyramid match on bins that hierarchical k-means finds in a sample of the features.
 
@@ -28,37 +31,15 @@ class VocabularyPMK(SetKernel):
     (3, 2)
     """
 
-    def __init__(
-        self,
-        branching: int = 5,
-        n_trees: int = 10,
-        n_levels: int = 6,
-        weights: Any = None,
-        normalize: bool = True,
-        grids: Grids | None = None,
-        random_state: Any = 0,
-        *,
-        binarize: bool = False,
-        balance: float = 0.0,
-        standardize: bool = False,
-        unit_length: bool = False,
-        max_features: int | None = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.branching = branching
-        self.n_trees = n_trees
-        self.n_levels = n_levels
-        self.weights = weights
-        self.normalize = normalize
-        self.grids = grids
-        self.random_state = random_state
-        self.binarize = binarize
-        self.balance = balance
-        self.standardize = standardize
-        self.unit_length = unit_length
-        self.max_features = max_features
-        self.n_jobs = n_jobs
+    PARAMETERS = VocabularyParameters
 
-    def _own_parameters(self) -> dict[str, Any]:
-        sizes = {"branching": self.branching, "n_pyramids": self.n_trees}
-        return {"kind": "vocabulary", "binarize": self.binarize, "balance": self.balance, **sizes}
+    branching: int = 5
+    n_trees: int = 10
+    n_levels: int = 6
+    weights: Any = None
+    normalize: bool = True
+    grids: Grids | None = None
+    random_state: Any = 0
+    _: KW_ONLY
+    binarize: bool = False
+    balance: float = 0.0

@@ -4,13 +4,13 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from dpmk.columns import is_among
 from dpmk.errors import InputError
-from dpmk.evaluate.labels import NO_CODE, encode
-from dpmk.storage.describe import open_result
-from dpmk.storage.gram import Gram
-from dpmk.storage.location import PathLike
-from dpmk.storage.neighbours import Neighbours
-from dpmk.storage.result import Result
+from dpmk.metric.applying import apply_metric
+from dpmk.storage.files.location import PathLike
+from dpmk.storage.results.gram import Gram, open_result
+from dpmk.storage.results.neighbours import Neighbours
+from dpmk.storage.results.result import Result
 
 ResultLike: TypeAlias = "PathLike | Result"
 
@@ -27,8 +27,6 @@ class Similarities:
         self.values: Any = self.stored
         self.seen = np.zeros(len(self.stored), bool)
         if metric is not None:
-            from dpmk.search.metric import apply_metric
-
             self.require_matrix("A metric")
             self.values = apply_metric(cast(Gram, self.stored), metric)
             self.seen = self.values.seen
@@ -40,12 +38,13 @@ class Similarities:
         sides = [(groups, self.seen)]
         if column_groups is not None:
             sides.append((column_groups, self.values.column_seen))
-        own, *tainted = encode(groups, *(names[seen] for names, seen in sides))[1]
-        return self.seen | (np.isin(own, np.concatenate(tainted)) & (own != NO_CODE))
+        return np.any(
+            [self.seen, *(is_among(groups, names[seen]) for names, seen in sides)], axis=0
+        )
 
     def require_matrix(self, user: str) -> None:
         if self.is_top_k:
             raise InputError(
                 f"{user} needs a whole matrix, but {self.stored.location} holds only neighbours. "
-                "Run `dpmk gram` without --top-k."
+                "Compute the whole matrix with `compute_gram`."
             )

@@ -7,12 +7,12 @@ from dpmk.ingest.findings import Bad, Finding, FoundSet, Note
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.storage.extraction import Extraction
+from dpmk.storage.features.extraction import Extraction
 
 _EQUAL_SIZES_TO_SUSPECT = 20
 
 
-class Admission:
+class SetChecker:
     """Lets through the sets that fit those before them, and keeps account of the rest.
 
     `dimension` and `columns` start as a store's, or are taken from the first set. `skip_bad` is
@@ -54,11 +54,8 @@ class Admission:
 
     def _refuse(self, file: SourceFile, reason: str) -> None:
         if not self._skip_bad:
-            cure = (
-                ""
-                if "--" in reason or self._skip_bad is None
-                else " To go on without it, give --skip-bad."
-            )
+            has_cure = "`" in reason or self._skip_bad is None
+            cure = "" if has_cure else " To go on without it, give `skip_bad=True`."
             raise InputError(f"{file.path}: {reason}{cure}")
         self.skipped.append(f"{file.path}: {reason}")
 
@@ -76,8 +73,8 @@ class Admission:
         if dimension != self.dimension:
             raise InputError(
                 f"set {found.id!r} has features of dimension {dimension}, but the other sets have "
-                f"{self.dimension}. Choose files with --include; if features are stored as "
-                "columns, give --transpose."
+                f"{self.dimension}. Choose files with `include`; if features are stored as "
+                "columns, give `transpose=True`."
             )
 
 
@@ -87,7 +84,7 @@ def _order_of(found: tuple[str, ...], expected: tuple[str, ...]) -> list[int]:
     for name in (name for name in expected if name not in places):
         raise InputError(f"there is no feature column {name!r}, which the other sets have.")
     for name in sorted(places.keys() - set(expected)):
-        raise InputError(f"the other sets have no column {name!r}. Name it in --ignore-columns.")
+        raise InputError(f"the other sets have no column {name!r}. Name it in `ignore_columns`.")
     return [places[name] for name in expected]
 
 
@@ -111,5 +108,6 @@ class _PaddingWatch:
         if self._suspect and len(self._sizes) == 1 and self._count >= least_sets:
             raise InputError(
                 f"{self._suspect} ends in an all-zero row and all sets are equally large, so that "
-                "may be padding. Drop such rows with --padding 0, or keep them with --padding none."
+                "may be padding. Drop such rows with `padding=0`, or keep them with "
+                "`padding='none'`."
             )

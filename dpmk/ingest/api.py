@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dpmk.errors import InputError
-from dpmk.ingest.admission import Admission
-from dpmk.ingest.filling import Filling
+from dpmk.ingest.admission import SetChecker
+from dpmk.ingest.appending import Appender
 from dpmk.ingest.findings import FoundSet
-from dpmk.ingest.options import IMAGE_OPTIONS, Options, flag
+from dpmk.ingest.options import IMAGE_OPTIONS, Options
 from dpmk.ingest.reading import read_files
 from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files
 from dpmk.progress import Progress, silent
-from dpmk.storage.arrays import read_header
-from dpmk.storage.extraction import Extraction, check_same_extraction
-from dpmk.storage.feature_writer import open_writer
-from dpmk.storage.features import FeatureStore, open_store
-from dpmk.storage.location import Location, PathLike
+from dpmk.storage.features.extraction import Extraction, check_same_extraction
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.features.writer import open_writer
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.publishing.header import read_header
 
 if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike
@@ -46,7 +47,7 @@ def ingest_files(
     progress: Progress = silent,
     **options: Any,
 ) -> IngestResult:
-    """Stream files and folders into a feature store, as `dpmk ingest` does.
+    """Stream files and folders into a feature store, as `ingest_files` does.
 
     `options` are that command's other flags, such as `id_column="bag"` or `header=False`.
     `like` is any of dpmk's stores, whose way of extracting features is used again.
@@ -60,25 +61,25 @@ def ingest_files(
     files, others = find_files(sources, given, model or own)
     chosen, record = _settle(files, given, model or own, naming=own is not None)
     check_same_extraction(record, model, "the sources", like)
-    admission = Admission(chosen, skip_bad)
+    checker = SetChecker(chosen, skip_bad)
     job = chosen.job(record)
     if len(files) == 1 and like is None and not has_sets:
         chosen = replace(chosen, is_only_file=True)
     with open_writer(root, append=append, overwrite=overwrite, job=job) as writer:
-        filling = Filling(writer, record, admission, model)
-        unread = filling.unread(files)
+        appender = Appender(writer, record, checker, model)
+        unread = appender.unread(files)
         with closing(read_files(unread, chosen.for_sources(), client, progress)) as findings:
-            filling.add_all(admission.admit(findings))
-    filled, n_added = open_store(root), writer.n_sets - filling.n_at_start
-    notes = list(_notes(admission, others, is_partial=len(unread) < len(files)))
-    if relabelled := filling.relabelled:
+            appender.add_all(checker.admit(findings))
+    filled, n_added = open_store(root), writer.n_sets - appender.n_at_start
+    notes = list(_notes(checker, others, is_partial=len(unread) < len(files)))
+    if relabelled := appender.relabelled:
         notes.append(
             f"{len(relabelled):,} stored set(s), such as {relabelled[0]!r}, keep their old labels "
-            "and groups. To change those, use --overwrite, or give later commands --labels."
+            "and groups. To change those, use `overwrite=True`, or give later commands `labels`."
         )
     if filled.labels is None and like is None and len(record["sources"]) > 1:
         notes.append("If the sources' folders are classes, give the folder that holds them.")
-    return IngestResult(filled, n_added, filling.n_known, admission.skipped, notes)
+    return IngestResult(filled, n_added, appender.n_known, checker.skipped, notes)
 
 
 def read_sets(
@@ -98,20 +99,20 @@ def read_sets(
     files, _ = find_files(sources, given, extraction)
     chosen, record = _settle(files, given, extraction, naming=False)
     check_same_extraction(record, extraction, "the queries", name)
-    admission = Admission(chosen, skip_bad=None)
-    admission.expect(extraction)
+    checker = SetChecker(chosen, skip_bad=None)
+    checker.expect(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
-        return [found for _, found in admission.admit(findings)]
+        return [found for _, found in checker.admit(findings)]
 
 
 def _extraction_of(path: PathLike) -> Extraction:
     location = Location.of(path)
-    if not location.exists():
-        raise InputError(f"There is nothing at {location}, which --like names.")
+    if not location.zarr_mark() and not location.exists():
+        raise InputError(f"There is nothing at {location}, which `like` names.")
     if not (extraction := (read_header(location) or {}).get("extraction")):
         raise InputError(
             f"{location} does not record how its features were extracted, since they did not come "
-            "through `dpmk ingest`. Leave out --like."
+            "through `ingest_files`. Leave out `like`."
         )
     return extraction
 
@@ -122,11 +123,11 @@ def _settle(
     """The options to read with, and their record."""
     kinds = {file.kind for file in files}
     if given.for_sources().labels and not kinds & _ARRAYS:
-        raise InputError(f"--labels {given.labels} is no CSV, TSV or Parquet file.")
+        raise InputError(f"`labels={given.labels!r}` is no CSV, TSV or Parquet file.")
     for names, fitting, what in _FITTING_KINDS:
         for name in names:
             if getattr(given.for_sources(), name) is not None and not kinds & fitting:
-                raise InputError(f"{flag(name)} is for {what}, and the sources have none.")
+                raise InputError(f"`{name}` is for {what}, and the sources have none.")
     kind = str(files[0].kind)
     chosen = given.like(like, kind, naming)
     return chosen, chosen.record(kind, list(dict.fromkeys(file.root for file in files)))
@@ -142,12 +143,12 @@ _FITTING_KINDS = (
 )
 
 
-def _notes(admission: Admission, others: list[SourceFile], is_partial: bool) -> Iterator[str]:
-    yield from admission.notes
+def _notes(checker: SetChecker, others: list[SourceFile], is_partial: bool) -> Iterator[str]:
+    yield from checker.notes
     if others:
         yield (
             f"Passed over other files ({count_suffixes(others)}), such as {others[0].id}. "
-            "Choose files with --include."
+            "Choose files with `include`."
         )
-    if (table := admission.labeller.table) and not is_partial and (unused := table.unused()):
+    if (table := checker.labeller.table) and not is_partial and (unused := table.unused()):
         yield f"{len(unused):,} row(s) of {table.path} matched no set, such as {unused[0]!r}."

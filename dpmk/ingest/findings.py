@@ -1,6 +1,5 @@
 """What readers find in files."""
 
-import unicodedata
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -50,14 +49,6 @@ class Advance:
 
 
 Finding: TypeAlias = FoundSet | Bad | Note | Advance
-
-
-def tidy(value: object) -> str:
-    """An id, label or group as text. macOS stores accents as separate characters."""
-    if isinstance(value, float) and (value.is_integer() or value != value):
-        value = int(value) if value == value else None  # pandas makes floats of gappy integers
-    text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
-    return unicodedata.normalize("NFC", text).strip()
 
 
 def folder_of(path: str) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+from dpmk.checks import whole_number
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import whole_number
-from dpmk.storage.extraction import Extraction
+from dpmk.storage.features.extraction import Extraction
 
 SIFT, PRECOMPUTED = "sift", "precomputed"
 DEFAULT_POINTS = 256
@@ -21,20 +21,13 @@ IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
 _COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ignore_columns")
 _LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS)
 _NAMING = ("label_pattern", "group_pattern", "file_in_id")
-_ALSO_IN_JOB = (
-    "lengths",
-    "mask",
-    "labels",
-    "join_column",
-    "join_on",
-    "label_column",
-    "group_column",
-)
+_JOIN = ("labels", "join_column", "join_on", "label_column", "group_column")
+_LEAST = {"grid_points": 1, "grid_step": 1, "max_side": 0, "skip_lines": 0}
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each is a flag of `dpmk ingest`. None leaves the choice to the record or to the file."""
+    """The keywords of `ingest_files`. None leaves the choice to the record or to the file."""
 
     include: str | None = None
     file_in_id: bool | None = None
@@ -95,33 +88,28 @@ class Options:
     def _check(self) -> None:
         for rivals in (_PLACEMENTS, ("lengths", "mask"), ("feature_columns", "ignore_columns")):
             if sum(getattr(self, name) not in (None, False) for name in rivals) > 1:
-                raise InputError(f"Give only one of {', '.join(map(flag, rivals))}.")
-        for name, least in (
-            ("grid_points", 1),
-            ("grid_step", 1),
-            ("max_side", 0),
-            ("skip_lines", 0),
-        ):
+                raise InputError(f"Give only one of `{'`, `'.join(rivals)}`.")
+        for name, least in _LEAST.items():
             if getattr(self, name) is not None:
-                whole_number(getattr(self, name), flag(name), least, 2**20)
+                whole_number(getattr(self, name), f"`{name}`", least, 2**20)
         if self.grid_points and math.isqrt(self.grid_points) ** 2 != self.grid_points:
-            raise InputError(f"--grid-points must be a square, like 256, not {self.grid_points}.")
+            raise InputError(f"`grid_points` must be a square, like 256, not {self.grid_points}.")
         if not 0 <= (self.position_weight or 0) < 1e30:
-            raise InputError(f"--position-weight must be 0 or more, not {self.position_weight}.")
+            raise InputError(f"`position_weight` must be 0 or more, not {self.position_weight}.")
         for name, choices in (("decimal", (".", ",")), ("join_on", ("id", "group"))):
             if getattr(self, name) not in (None, *choices):
-                raise InputError(f"{flag(name)} must be {' or '.join(map(repr, choices))}.")
+                raise InputError(f"`{name}` must be {' or '.join(map(repr, choices))}.")
         if self.delimiter not in (None, "tab", "\\t", "space") and len(self.delimiter or "") != 1:
-            raise InputError("--delimiter must be one character, 'tab' or 'space'.")
+            raise InputError("`delimiter` must be one character, 'tab' or 'space'.")
         if (self.join_column or self.join_on) and not self.side_table():
-            raise InputError("--join-column and --join-on need a table, given with --labels.")
+            raise InputError("`join_column` and `join_on` need a table, given with `labels`.")
         try:
             codecs.lookup(self.encoding or "utf-8")
             self.padding_value()
         except LookupError:
-            raise InputError(f"--encoding {self.encoding} is no encoding's name.") from None
+            raise InputError(f"`encoding={self.encoding!r}` is no encoding's name.") from None
         except ValueError:
-            raise InputError("--padding must be a number, 'nan' or 'none'.") from None
+            raise InputError("`padding` must be a number, 'nan' or 'none'.") from None
 
     def padding_value(self) -> float | None:
         return None if self.padding in (None, "none") else float(str(self.padding))
@@ -153,6 +141,12 @@ class Options:
         group_column = self.group_column if self.join_on == "group" else None
         return replace(self, labels=None, label_column=None, group_column=group_column)
 
+    def for_side_table(self) -> "Options":
+        """Less the columns that belong to the sources."""
+        theirs = self.reused | ({"group_column"} if self.join_on == "group" else set())
+        unset: dict[str, Any] = dict.fromkeys(theirs & {"label_column", "group_column"})
+        return replace(self, **unset)
+
     def sift(self) -> dict[str, Any]:
         """The image options, with their defaults."""
         on_default_grid = not (self.grid_step or self.keypoints)
@@ -173,11 +167,7 @@ class Options:
 
     def job(self, record: Extraction) -> dict[str, Any]:
         """What must be the same for a run to go on from another's checkpoint."""
-        return {**record, **{name: getattr(self, name) for name in _ALSO_IN_JOB}}
-
-
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
+        return {**record, **{name: getattr(self, name) for name in ("lengths", "mask", *_JOIN)}}
 
 
 def _as_text(value: Any) -> str:

@@ -9,6 +9,7 @@ from importlib import import_module
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from dpmk.blocks import group_into_blocks
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import DpmkError, InputError
 from dpmk.ingest.findings import Advance, Bad, Finding, FoundSet
@@ -59,7 +60,7 @@ def _checked(found: FoundSet) -> Finding:
         return found
     return Bad(
         f"set {found.id!r}, row {row} holds NaN or an infinite value. "
-        "Drop or fill that feature; for rows of padding, give --padding nan."
+        "Drop or fill that feature; for rows of padding, give `padding='nan'`."
     )
 
 
@@ -87,7 +88,7 @@ def _by_file(
     with ExitStack() as stack:
         cluster = None
         for streamed, run in groupby(files, _is_streamed):
-            packs = list(_pack(run, lambda file: file.size, *_task_limits(files[0])))
+            packs = _pack(list(run), lambda file: file.size, *_task_limits(files[0]))
             if streamed or len(packs) == 1:  # nothing to share out
                 yield from ((file, read_file(file, options)) for pack in packs for file in pack)
                 continue
@@ -118,17 +119,10 @@ def _task_limits(file: SourceFile) -> tuple[int, int]:
 
 
 def _pack(
-    items: Iterable[Any], size_of: Callable[[Any], int], most_bytes: int, most_items: int
-) -> Iterator[list[Any]]:
-    pack, n_bytes = [], 0
-    for item in items:
-        pack.append(item)
-        n_bytes += size_of(item)
-        if n_bytes >= most_bytes or len(pack) == most_items:
-            yield pack
-            pack, n_bytes = [], 0
-    if pack:
-        yield pack
+    items: list[Any], size_of: Callable[[Any], int], most_bytes: int, most_items: int
+) -> list[list[Any]]:
+    limits = (list(map(size_of, items)), most_bytes), ([1] * len(items), most_items)
+    return [items[block] for block in group_into_blocks(*limits)]
 
 
 def _on_cluster(
@@ -140,7 +134,7 @@ def _on_cluster(
     n_threads = max(sum(cluster.threads().values()), 1)
     limits = max(_ROUND_BYTES, n_threads * _TASK_BYTES), n_threads * _ROUND_TASKS_PER_THREAD
     early, turn = {}, tasks[0][0]
-    for tasks_now in _pack(tasks, lambda task: sum(file.size for file in task[1]), *limits):
+    for tasks_now in _pack(list(tasks), lambda task: sum(file.size for file in task[1]), *limits):
         for (number, files, _), findings in run_tasks(cluster, read_task, None, tasks_now):
             early[number] = zip(files, findings, strict=True)
             while turn in early:

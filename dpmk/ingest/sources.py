@@ -12,8 +12,9 @@ from typing import TypeAlias
 
 from dpmk.errors import InputError
 from dpmk.ingest.options import SIFT, Options
-from dpmk.storage.extraction import Extraction
-from dpmk.storage.features import natural_order
+from dpmk.storage.features.extraction import Extraction
+from dpmk.storage.features.layouts import natural_order
+from dpmk.storage.files.location import ZARR_MARKS
 
 Sources: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -86,7 +87,9 @@ def _choose(
 ) -> tuple[list[SourceFile], list[SourceFile]]:
     """A folder gives either its images or its feature files: whichever are more."""
     if _is_zarr(folder):
-        raise InputError(f"{folder} is a Zarr store, which the other commands take as --store.")
+        raise InputError(
+            f"{folder} is a Zarr store, which the other commands take as their `store`."
+        )
     files = [describe_file(path, str(folder)) for path in _walk(str(folder), frozenset())]
     files = sorted(files, key=lambda file: [natural_order(part) for part in file.id.split("/")])
     inputs = {options.labels, options.lengths, options.mask}
@@ -124,7 +127,7 @@ def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
 
 
 def _is_zarr(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in ("zarr.json", ".zgroup", ".zarray"))
+    return any(os.path.exists(folder / name) for name in ZARR_MARKS)
 
 
 def describe_file(path: str, root: str) -> SourceFile:
@@ -151,7 +154,7 @@ def count_suffixes(files: Iterable[SourceFile]) -> str:
 
 
 def find_image(extraction: Extraction | None, set_id: object) -> Path | None:
-    """The image that a set was made from, if it is still where `dpmk ingest` found it."""
+    """The image that a set was made from, if it is still where `ingest_files` found it."""
     if not extraction or extraction.get("method") != SIFT or ".." in str(set_id).split("/"):
         return None
     for root in extraction.get("sources", []):

@@ -1,14 +1,13 @@
 """What a feature store holds, in a few numbers."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from dpmk.blocks import offsets_of
+from dpmk.columns import count_values
 from dpmk.ingest.options import SIFT
-from dpmk.pyramid.sets import offsets_of
-from dpmk.storage.columns import is_blank
-from dpmk.storage.features import FeatureStore
+from dpmk.storage.features.store import FeatureStore
 
 WILD_SCALES = 50
 _SAMPLED_RUNS = 8
@@ -29,15 +28,11 @@ def summarise(store: FeatureStore) -> dict[str, Any]:
             "max": int(sizes.max()),
         },
         "n_empty": int((sizes == 0).sum()),
-        "classes": _counts(store.labels),
-        "n_unlabelled": len(store) - sum(_counts(store.labels).values()),
-        "n_groups": len(_counts(store.groups)),
+        "classes": count_values(store.labels),
+        "n_unlabelled": len(store) - sum(count_values(store.labels).values()),
+        "n_groups": len(count_values(store.groups)),
         "extraction": store.extraction,
     }
-
-
-def _counts(column: np.ndarray | None) -> dict[Any, int]:
-    return {} if column is None else dict(Counter(column[~is_blank(column)].tolist()))
 
 
 def advice(store: FeatureStore) -> list[str]:
@@ -48,7 +43,7 @@ def advice(store: FeatureStore) -> list[str]:
         return []
     return [
         f"Some columns vary {ratio:,.3g} times as widely as others, and would decide every match. "
-        "Consider `dpmk gram --standardize`."
+        "Consider a kernel with `standardize=True`."
     ]
 
 

@@ -12,8 +12,9 @@ from itertools import count, pairwise
 import numpy as np
 from scipy import fft, special
 
+from dpmk.checks import whole_number
 from dpmk.errors import InputError
-from dpmk.pyramid.parameters import MAX_COMPONENTS, whole_number
+from dpmk.pyramid.grids.uniform import MAX_COMPONENTS
 
 LEAST_RISK = 1e-6
 LEAST_TAIL = 1e-12  # below it, the rounding of a Fourier transform shows

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.matrix import Columns, sign_sets
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.uniform import UniformGrids
+from dpmk.pyramid.matching.matrix import Columns, sign_sets
 from dpmk.pyramid.sets import as_sets
-from dpmk.pyramid.uniform import UniformGrids
 
 
 def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:

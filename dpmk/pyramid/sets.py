@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
+from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
 
 REAL_KINDS = "biuf"
@@ -25,6 +27,9 @@ class Sets(Sequence[np.ndarray]):
     def name(self, position: int) -> str:
         """What messages call a set."""
         return f"set {position}"
+
+    def check_unchanged(self) -> None:
+        """Refuse sets whose values are no longer those that were opened."""
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -93,9 +98,12 @@ def join_sets(arrays: Sequence[np.ndarray], dimension: int) -> np.ndarray:
     return np.concatenate(filled) if filled else np.empty((0, dimension))
 
 
-def offsets_of(sizes: np.ndarray) -> np.ndarray:
-    """Where each of a run of pieces starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+def hash_sets(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each set's values, as stored. An empty set's is 0."""
+    seed = xxhash.xxh32_intdigest(f"{features.dtype.str}{features.shape[1]}".encode())
+    sets = np.split(np.ascontiguousarray(features), np.cumsum(sizes)[:-1])
+    hashes = [xxhash.xxh3_64_intdigest(values.data, seed) if len(values) else 0 for values in sets]
+    return np.array(hashes, np.uint64)
 
 
 def check_dimension(found: int, expected: int, name: str) -> None:

@@ -1,1 +1,1 @@
-"""Searching without a scan: the index, pyramid match hashing and learned metrics."""
+"""Searching an index, by a scan or by pyramid match hashing."""

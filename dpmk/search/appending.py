@@ -4,12 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dpmk.errors import InputError, StoreError
-from dpmk.ingest.findings import tidy
-from dpmk.pyramid.signatures import capped_sizes
-from dpmk.search.metric import are_positions
-from dpmk.storage.columns import COLUMNS, as_column
-from dpmk.storage.features import FeatureStore
+from dpmk.columns import COLUMNS, are_positions, as_column, as_text, register_ids
+from dpmk.errors import StoreError
+from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.index import Catalogue
 
 
@@ -21,29 +18,26 @@ def already_holds(
     So a store that has grown adds only its new sets, and appending twice adds nothing twice.
     """
     columns, n_common = index.columns, min(len(index), len(store))
-    sizes = capped_sizes(store.sizes[:n_common], index.recipe.grids)
+    sizes = index.recipe.grids.capped_sizes(store.sizes[:n_common])
     held: list[int] = []
     if append or np.array_equal(sizes, columns["sizes"]):
         hashes = hash_first(n_common)
-        for sets, _ in index.parts:
+        for sets, _ in index.signatures.partitions:
             own = slice(len(held), len(held) + len(sets))
             is_same = np.array_equal(columns["hashes"][sets], hashes[own])
             if is_same and (not append or _same_ids(columns["ids"][sets], store.ids, own)):
                 held += sets
     if not append and len(held) < len(index):
         raise StoreError(
-            f"{store.location} does not start with the sets of the index {index.root}. Add its "
-            "sets with --append, replace the index with --overwrite, or choose another --out."
+            f"{store.location} does not start with the sets of the index {index.published.root}. "
+            "Add its sets with `append=True`, replace the index with `overwrite=True`, or choose "
+            "another `out`."
         )
     return held
 
 
 def _same_ids(indexed: np.ndarray, ids: np.ndarray, own: slice) -> bool:
-    return are_positions(ids) or _as_text(indexed) == _as_text(ids[own])
-
-
-def _as_text(ids: np.ndarray) -> list[str]:
-    return [tidy(set_id) for set_id in ids.tolist()]
+    return are_positions(ids) or list(map(as_text, indexed)) == list(map(as_text, ids[own]))
 
 
 def joined_columns(
@@ -63,22 +57,6 @@ def joined_columns(
             joined = np.full(len(index) + n_added, None)
             joined[: len(index)] = index.columns.get(name)
             joined[positions] = values
-            columns[name] = _as_one_kind(joined.tolist(), name)
-    ids, counts = np.unique(columns["ids"], return_counts=True)
-    if counts.max() > 1:
-        raise InputError(
-            f"{index.root} has the id {ids.tolist()[counts.argmax()]!r} already, and "
-            f"{store.location} has it too. Ids must be unique."
-        )
+            columns[name] = as_column(joined, name)
+    register_ids(columns["ids"].tolist(), {}, f"{index.published.root} and {store.location}")
     return columns
-
-
-def _as_one_kind(values: list, name: str) -> np.ndarray:
-    column = as_column(values, name)
-    if column.dtype.kind != "O":
-        return column
-    # Numbers that were floats only to make room for NaN must not become "1.0" among text.
-    pairs = zip(values, column.tolist(), strict=True)
-    return np.array(
-        [tidy(v) if text and isinstance(v, float) else text for v, text in pairs], object
-    )

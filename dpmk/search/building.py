@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,31 +12,32 @@ from joblib import cpu_count
 
 from dpmk.cluster import preflight
 from dpmk.cluster.connect import ClientLike, Cluster, connect
-from dpmk.cluster.window import broadcast, run_tasks
+from dpmk.cluster.partitions import Piece, in_order, map_partitions
 from dpmk.errors import InputError, StoreError
+from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
-from dpmk.pyramid.fitting import request_of
-from dpmk.pyramid.signatures import check_sets, partition
+from dpmk.pyramid.grids.kinds import request_of
+from dpmk.pyramid.signing.by_set import split
+from dpmk.pyramid.signing.signatures import Signatures, partition
 from dpmk.search.appending import already_holds, joined_columns
-from dpmk.search.calibration import calibrate
+from dpmk.search.calibration import Calibration, calibrate
+from dpmk.search.codes import Projector, codes_of
 from dpmk.search.hamming import file_codes
-from dpmk.search.index import Index
-from dpmk.search.metric import Metric, open_metric
-from dpmk.search.recipe import Wishes
-from dpmk.search.tasks import Workspace, hash_part, index_part
-from dpmk.storage import index as stored
-from dpmk.storage.arrays import check_output, require_header
-from dpmk.storage.claim import sole_writer
-from dpmk.storage.extraction import check_same_extraction
-from dpmk.storage.features import FeatureStore, open_store
-from dpmk.storage.index import Catalogue, Recipe
-from dpmk.storage.location import Location, PathLike
+from dpmk.search.index import Index, open_index
+from dpmk.search.recipe import RecipeOptions
+from dpmk.storage.features.extraction import check_same_extraction
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.files.arrays import digest_of
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.index import KIND, Catalogue, Recipe
+from dpmk.storage.publishing.entries import Entry, find_blob, write_blob
+from dpmk.storage.publishing.publication import Publication, check_place, publishing
+from dpmk.storage.signatures import read_signatures
 
 log = logging.getLogger(__name__)
 
-_PER_SET = ("hashes", "seen", "bytes", "sizes")
 _FILING = ("centres", "lists")
-_REPLACE = "Replace it with --overwrite, or choose another --out."
 
 
 def build_index(
@@ -58,127 +59,148 @@ def build_index(
     by default; 0 makes a smaller index, for exact search only.
     """
     store = open_store(store)
-    out = Location.of(out or f"{store.location.address.removesuffix('.zarr')}.index.zarr")
+    out = Location.of(out or store.location.beside("index"))
     learned = None if metric is None else open_metric(metric)
-    wishes = Wishes(None if kernel is None else request_of(kernel), learned, n_bits)
-    _check_request(store, out, learned, append and overwrite)
-    is_new = not check_output(out, [stored.KIND], stored.FOLDERS if overwrite else None)
-    with sole_writer(out):
-        earlier = None if is_new or overwrite else _earlier_index(out, store, wishes)
-        recipe = earlier.recipe if earlier else wishes.settle(store)
-        stored.start_index(out)
-        try:
-            with connect(client) as cluster:
-                catalogue = _Build(store, out, recipe, cluster, progress).run(earlier, append)
-        except InputError:
-            if is_new:
-                out.remove()
-            raise
-        n_added = len(catalogue) - len(earlier or ())
-        _describe(catalogue, store, earlier, n_added, progress)
-        stored.commit(catalogue)
-    index = Index(catalogue, None, None)
-    index.n_added = n_added
+    options = RecipeOptions(None if kernel is None else request_of(kernel), learned, n_bits)
+    if append and overwrite:
+        raise InputError("Choose one of `append` and `overwrite`.")
+    if learned:
+        check_same_extraction(
+            store.extraction, learned.extraction, store.location, learned.location
+        )
+    check_place(out, KIND, overwrite=overwrite, update=True, inputs=[store.location])
+    job = digest_of([str(store.location), repr(options), append, overwrite])
+    with publishing(out, KIND, overwrite=overwrite, update=True, job=job) as publication:
+        earlier = None if overwrite else _earlier_index(publication, store, options)
+        recipe = earlier.recipe if earlier else options.settle(store)
+        with (
+            connect(client) as cluster,
+            cluster.requiring(preflight.can_see(publication.ticket.file, can_write=True)),
+        ):
+            columns = _add_sets(publication, store, recipe, earlier, append, cluster, progress)
+        catalogue = Catalogue(publication.preview(), recipe, columns)
+        facts = _complete(catalogue, earlier, progress)
+        catalogue.add_to(publication)
+        sources = earlier and earlier.published.header["extraction"], store.extraction
+        store.check_unchanged()
+        publication.commit(
+            **facts, extraction=sources[0] or sources[1] or (learned and learned.extraction)
+        )
+        index = open_index(out)
+    index.n_added = len(catalogue) - len(earlier or ())
     return index
 
 
-def _check_request(store: FeatureStore, out: Location, metric: Metric | None, both: bool) -> None:
-    if both:
-        raise InputError("Give --append or --overwrite, not both.")
-    for source in (store.location, *([metric.location] if metric else [])):
-        if f"{out}/".startswith(f"{source}/"):
-            raise InputError(f"The index would lie in its input, {source}. Choose another.")
-    if metric:
-        check_same_extraction(store.extraction, metric.extraction, store.location, metric.location)
-
-
-def _earlier_index(out: Location, store: FeatureStore, wishes: Wishes) -> Catalogue | None:
-    if not require_header(out, stored.KIND).get("version"):
+def _earlier_index(
+    publication: Publication, store: FeatureStore, options: RecipeOptions
+) -> Catalogue | None:
+    if not (published := publication.earlier):
         return None
-    earlier = stored.read_catalogue(out)
-    if difference := wishes.difference(earlier.recipe):
-        raise StoreError(f"{out} holds an index with {difference}. {_REPLACE}")
-    check_same_extraction(store.extraction, earlier.facts["extraction"], store.location, out)
-    check_sets(store, earlier.recipe.grids)
+    earlier = Catalogue.read(published)
+    if difference := options.difference(earlier.recipe):
+        raise StoreError(
+            f"{published.root} holds an index with {difference}. Replace it with `overwrite=True`, "
+            "or choose another `out`."
+        )
+    check_same_extraction(
+        store.extraction, published.header["extraction"], store.location, published.root
+    )
+    earlier.recipe.grids.check_sets(store)
+    for table in ("signatures", *earlier.recipe.tables):
+        for name in published.names(table):
+            published.check(name)  # nothing damaged may pass into the new version
+        publication.add_blobs(table, map(published.manifest.__getitem__, published.names(table)))
     return earlier
 
 
-class _Build:
-    def __init__(
-        self,
-        store: FeatureStore,
-        out: Location,
-        recipe: Recipe,
-        cluster: Cluster,
-        progress: Progress,
-    ) -> None:
-        self.store, self.out, self.recipe = store, out, recipe
-        self.cluster, self.progress = cluster, progress
-        self._workspace = broadcast(cluster, Workspace(recipe, store.location, store.sizes, out))
-
-    def run(self, earlier: Catalogue | None, append: bool) -> Catalogue:
-        with ExitStack() as checks:
-            if not self.cluster.is_local:
-                checks.enter_context(self.cluster.requiring(preflight.same_store(self.store)))
-                checks.enter_context(preflight.sharing_output(self.cluster, self.out / "versions"))
-            held = already_holds(earlier, self.store, self._hash_first, append) if earlier else []
-            columns = joined_columns(earlier, self.store, held)
-            parts = self._each_part(index_part, "indexing", range(len(held), len(self.store)))
-        tables = [earlier.columns, *parts] if earlier else parts
-        columns |= {name: np.concatenate([table[name] for table in tables]) for name in _PER_SET}
-        edges = earlier.edges if earlier else np.zeros(1, np.int64)
-        added = np.cumsum([len(part["hashes"]) for part in parts], dtype=np.int64)
-        return Catalogue(self.out, self.recipe, np.append(edges, edges[-1] + added), columns, {})
-
-    def _hash_first(self, n_sets: int) -> np.ndarray:
-        return np.concatenate(self._each_part(hash_part, "checking", range(n_sets)))
-
-    def _each_part(self, task: Callable, stage: str, sets: range) -> list[Any]:
-        parts = [
-            range(sets.start + part.start, sets.start + part.stop)
-            for part in partition(self.store.sizes[sets.start : sets.stop], self.recipe.grids)
-        ]
-        results, n_done = {}, 0
-        self.progress(stage, 0, len(sets))
-        for part, results[part] in run_tasks(self.cluster, task, self._workspace, parts):
-            n_done += len(part)
-            self.progress(stage, n_done, len(sets))
-        return [results[part] for part in parts]
-
-
-def _describe(
-    catalogue: Catalogue,
+def _add_sets(
+    publication: Publication,
     store: FeatureStore,
+    recipe: Recipe,
     earlier: Catalogue | None,
-    n_added: int,
+    append: bool,
+    cluster: Cluster,
     progress: Progress,
-) -> None:
-    """Complete a catalogue: file its codes, measure its recall, and note what `dpmk info` shows."""
-    recipe, columns = catalogue.recipe, catalogue.columns
-    metric = Metric(recipe.metric, catalogue.root) if recipe.metric else None
-    if metric:
-        columns["seen"] |= metric.has_seen(columns["hashes"], columns["ids"], columns.get("groups"))
+) -> dict[str, np.ndarray]:
+    """Write the blobs of the sets that the index lacks, and give the columns of all."""
+
+    def each_partition(work: Callable, stage: str, start: int, stop: int) -> Any:
+        own = partition(store.sizes[start:stop], recipe.grids)
+        partitions = [range(start + sets.start, start + sets.stop) for sets in own]
+        return in_order(map_partitions(cluster, store, partitions, work, stage, progress))
+
+    def hash_first(n_sets: int) -> np.ndarray:
+        return each_partition(bool, "checking", 0, n_sets)[0]
+
+    held = already_holds(earlier, store, hash_first, append) if earlier else []
+    columns = joined_columns(earlier, store, held)
+    indexer = _Indexer(publication.root, recipe)
+    hashes, blobs = each_partition(indexer, "indexing", len(held), len(store))
+    for table in ("signatures", *recipe.tables):
+        publication.add_blobs(table, (own[table] for own in blobs))
+    sizes = recipe.grids.capped_sizes(store.sizes[len(held) :])
+    for name, added in {"hashes": hashes, "sizes": sizes}.items():
+        columns[name] = np.append(earlier.columns[name], added) if earlier else added
+    return columns
+
+
+@dataclass
+class _Indexer:
+    """What a worker does with a partition. It reuses what a killed run left whole."""
+
+    root: Location
+    recipe: Recipe
+
+    def __call__(self, piece: Piece) -> dict[str, Entry]:
+        blob, signatures = piece.sign_into(self.root, self.recipe.grids)
+        folder = f"parts/{digest_of(self.recipe.digest, piece.hashes)}"
+        found = {name: find_blob(self.root, f"{folder}/{name}") for name in self.recipe.tables}
+        if not all(found.values()):
+            tables = self._tables(signatures or read_signatures(self.root, blob))
+            found = {
+                name: write_blob(self.root, f"{folder}/{name}", tables[name]) for name in found
+            }
+        return {"signatures": blob} | {
+            n: {**b, "sets": len(piece.sets)} for n, b in found.items() if b
+        }
+
+    @cached_property
+    def _projector(self) -> Projector:
+        metric = Metric(self.recipe.metric, self.root) if self.recipe.metric else None
+        return Projector(self.recipe.grids, self.recipe.n_bits, metric)
+
+    def _tables(self, signatures: Signatures) -> dict[str, np.ndarray]:
+        tables: dict[str, np.ndarray] = {}
+        if metric := self._projector.metric:
+            tables["embeddings"], tables["seen"] = metric.embed([signatures])
+        if self.recipe.n_bits:
+            projections = self._projector.project(split(signatures), tables.get("embeddings"))
+            tables |= codes_of(projections, self.recipe.centre)
+        return tables
+
+
+def _complete(
+    catalogue: Catalogue, earlier: Catalogue | None, progress: Progress
+) -> dict[str, Any]:
+    """File a catalogue's codes and measure its recall. Gives the facts for its header."""
+    recipe, measured = catalogue.recipe, None
     known = {n: v for n, v in earlier.columns.items() if n in _FILING} if earlier else {}
-    facts: dict[str, Any] = {"calibration": None, "candidates": None, "recall": None}
-    if earlier and known and not n_added:
-        columns |= known
-        facts = {name: earlier.facts[name] for name in facts}
+    if earlier and known and len(earlier) == len(catalogue):
+        catalogue.columns |= known
+        measured = Calibration.of(earlier)
     elif recipe.n_bits and not find_spec("faiss"):
         log.warning("Search will be exact. For hashing, install the 'hashing' extra and run again.")
     elif recipe.n_bits:
-        columns |= file_codes(catalogue.read(catalogue.parts, "codes", np.uint8), known)
-        if measured := calibrate(catalogue, metric, cpu_count(), progress):
-            count = measured.default_candidates()
-            facts = dict(
-                zip(facts, (asdict(measured), count, measured.recall_at(count)), strict=True)
-            )
-    extraction = earlier and earlier.facts["extraction"]
-    catalogue.facts = {
+        catalogue.columns |= file_codes(catalogue.table("codes"), known)
+        measured = calibrate(catalogue, cpu_count(), progress)
+    return {
         "n_sets": len(catalogue),
         "kernel": recipe.grids.parameters.kind,
         "dimension": recipe.grids.dimension,
-        "has_metric": metric is not None,
+        "has_metric": recipe.metric is not None,
+        "metric": recipe.metric and recipe.metric.facts,
         "n_bits": recipe.n_bits,
-        **facts,
-        "extraction": extraction or store.extraction or (metric and metric.extraction),
+        "calibration": measured and asdict(measured),
+        "candidates": measured and measured.default_candidates(),
+        "recall": measured and measured.recall_at(measured.default_candidates()),
     }

@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
-from dpmk.pyramid import simd
-from dpmk.pyramid.by_set import SetSignature, split
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.jit import aligned_zeros, compiled
+from dpmk.metric.applying import Metric
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.native import simd
+from dpmk.pyramid.native.jit import aligned_zeros, compiled
+from dpmk.pyramid.signing.by_set import SetSignature, split
 from dpmk.search.hyperplanes import Hyperplanes
-from dpmk.search.metric import Metric
 
 WORD_BITS = 64
 
@@ -22,30 +19,30 @@ class Projector:
     """r'Gx for each hyperplane r and each set's encoding x, where G is a metric's map or none."""
 
     def __init__(self, grids: Grids, n_bits: int, metric: Metric | None = None) -> None:
-        self._hyperplanes, self._metric = Hyperplanes(grids, n_bits), metric
+        self._hyperplanes, self.metric = Hyperplanes(grids, n_bits), metric
 
     def project(
         self, sets: Sequence[SetSignature], embeddings: np.ndarray | None = None
     ) -> np.ndarray:
         projections = self._hyperplanes.project(sets)
-        if self._metric and embeddings is not None:
+        if self.metric and embeddings is not None:
             # The implicit hash: G only adds a weighted sum of the basis's encodings.
-            projections += self._metric.stretch.moves(embeddings) @ self._projected_axes
+            projections += self.metric.map.moves(embeddings) @ self._projected_axes
             projections /= embeddings[:, -1:]
         return projections
 
     @cached_property
     def _projected_axes(self) -> np.ndarray:
-        assert self._metric
-        basis = [one for part in self._metric.basis.parts for one in split(part)]
-        return self._metric.stretch.axes.T.astype(np.float32) @ self._hyperplanes.project(basis)
+        assert self.metric
+        basis = [one for part in self.metric.basis.parts for one in split(part)]
+        return self.metric.map.axes.T.astype(np.float32) @ self._hyperplanes.project(basis)
 
 
 def sign_bits(offsets: np.ndarray) -> np.ndarray:
     return np.packbits(offsets >= 0, axis=-1, bitorder="little")
 
 
-def encode(projections: np.ndarray, centre: np.ndarray) -> dict[str, np.ndarray]:
+def codes_of(projections: np.ndarray, centre: np.ndarray) -> dict[str, np.ndarray]:
     """Each set's `codes`, and the two `terms` that `estimate` needs.
 
     All sets share much of their encoding, so signs are taken about the mean, which spreads them.
@@ -72,17 +69,6 @@ def estimate(
     return (2 * sums - np.float32(values.sum())) * step * scales + biases
 
 
-@intrinsic
-def _add_where(_: Any, total: Any, bits: Any, values: Any) -> Any:
-    """Add the values of the lanes whose bit is set."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), total.lanes))
-        return builder.select(flags, builder.add(args[0], args[2]), args[0])
-
-    return total(total, bits, values), generate
-
-
 @compiled
 def _sum_where_set(
     values: np.ndarray,
@@ -97,7 +83,7 @@ def _sum_where_set(
         for word in range(len(code)):
             simd.prefetch(ahead, word)
             vector = simd.load(values, word * WORD_BITS, WORD_BITS)
-            total = _add_where(total, code[word], vector)  # type: ignore[call-arg]
+            total = simd.add_where(total, code[word], vector)
         simd.store(lanes, 0, total)
         whole = np.int32(0)
         for lane in range(WORD_BITS):

@@ -1,22 +1,21 @@
 """Exact search: the tile routine over all of an index, one block of columns at a time."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.cluster.cache import SharedCache
-from dpmk.pyramid.matrix import map_on_threads
-from dpmk.pyramid.neighbours import BestNeighbours
-from dpmk.pyramid.panels import Panels, build_panels
-from dpmk.pyramid.sets import offsets_of
-from dpmk.pyramid.signatures import MAX_PARTITION_SETS, Signatures
-from dpmk.pyramid.tiles import Matcher
-from dpmk.search.metric import Metric
+from dpmk.metric.applying import Metric
+from dpmk.pyramid.matching.matrix import map_on_threads
+from dpmk.pyramid.matching.neighbours import BestNeighbours
+from dpmk.pyramid.matching.panels import Panels, build_panels
+from dpmk.pyramid.matching.tiles import Matcher
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
 from dpmk.storage.index import Catalogue
-from dpmk.storage.journal import Part
 
 BLOCK_SETS, BLOCK_BYTES = 16384, 2**28
 # A lone query looks its bins up once in each block, so those that are kept are wider still.
@@ -30,15 +29,17 @@ class Queries(NamedTuple):
 
     signatures: Signatures
     embeddings: np.ndarray | None
+    seen: np.ndarray  # which of them the metric learned from
+
+    @classmethod
+    def of(cls, signatures: Signatures, metric: Metric | None) -> "Queries":
+        if metric is None:
+            return cls(signatures, None, np.zeros(len(signatures.sizes), bool))
+        return cls(signatures, *metric.embed([signatures]))
 
     @property
     def n_sets(self) -> int:
         return len(self.signatures.sizes)
-
-
-class _Block(NamedTuple):
-    panels: Panels
-    embeddings: np.ndarray | None
 
 
 class ExactSearch:
@@ -48,75 +49,52 @@ class ExactSearch:
         self, catalogue: Catalogue, metric: Metric | None, memory: float, n_threads: int
     ) -> None:
         self._catalogue, self._metric, self._n_threads = catalogue, metric, n_threads
-        self._grids = catalogue.recipe.grids
-        ends, parts = offsets_of(catalogue.columns["bytes"]), catalogue.parts
-        # Panels are up to twice as large as the signatures.
-        n_parts = int(np.sum(2 * ends[catalogue.edges[1:]] < memory))
+        self._grids, self._partitions = catalogue.recipe.grids, catalogue.signatures.partitions
+        n_sets = np.array([len(part.sets) for part in self._partitions])
+        n_bytes = np.array([part.blob["bytes"] for part in self._partitions])
+        is_kept = 2 * n_bytes.cumsum() < memory  # panels are up to twice as large as signatures
         share = max(-(-len(catalogue) // n_threads) + MAX_PARTITION_SETS, _FEWEST_SETS_FOR_A_THREAD)
-        widest = min(BLOCK_SETS * _KEPT_WIDENING, share), BLOCK_BYTES * _KEPT_WIDENING
-        kept = list(_group_into_blocks(parts[:n_parts], ends, *widest))
-        self.blocks = [*kept, *_group_into_blocks(parts[n_parts:], ends, BLOCK_SETS, BLOCK_BYTES)]
-        self._n_kept, self.n_streamed = len(kept), len(catalogue) - int(catalogue.edges[n_parts])
+        widening = np.where(is_kept, _KEPT_WIDENING, 1)
+        limits = (n_sets // widening, BLOCK_SETS), (n_bytes // widening, BLOCK_BYTES)
+        self._blocks = list(group_into_blocks(*limits, (n_sets, share)))
+        self._n_kept = sum(is_kept[block].all() for block in self._blocks)
         self._kept = SharedCache(np.inf, lambda _: 0)
 
     def search(self, queries: Sequence[Queries], k: int) -> tuple[np.ndarray, np.ndarray]:
-        firsts = offsets_of(np.array([part.n_sets for part in queries]))
+        firsts = offsets_of([part.n_sets for part in queries])
         best, lock = BestNeighbours(firsts[-1], k), threading.Lock()
         passing = SharedCache(1, lambda _: 1)
 
         def rank(task: tuple[int, int]) -> None:
             number, row = task
+            block, own = self._blocks[number], queries[row]
             if number >= self._n_kept and firsts[-1] <= FEW_QUERIES:
-                tiles = self.stream(self.blocks[number], queries[row])
+                tile, embeddings = self._stream(block, own.signatures), self._embeddings(block)
             else:
                 cache = self._kept if number < self._n_kept else passing
-                block = cache.get(number, lambda: self.load(self.blocks[number]))
-                tiles = iter([(self.blocks[number][0].sets.start, self.match(block, queries[row]))])
-            for first_column, tile in tiles:
-                with lock:
-                    best.offer_tile(tile, firsts[row], first_column)
+                panels, embeddings = cache.get(number, lambda: self._load(block))
+                tile = Matcher(self._grids, panels).values(own.signatures)
+            if self._metric and own.embeddings is not None:
+                tile = self._metric.map.scores(tile, own.embeddings, embeddings)
+            with lock:
+                best.offer_tile(tile, firsts[row], self._partitions[block.start].sets.start)
 
-        map_on_threads(rank, product(range(len(self.blocks)), range(len(queries))), self._n_threads)
+        map_on_threads(
+            rank, product(range(len(self._blocks)), range(len(queries))), self._n_threads
+        )
         return best.ranked()
 
-    def load(self, parts: list[Part]) -> _Block:
-        panels = build_panels([self._catalogue.signatures(part) for part in parts])
-        return _Block(panels, self._embeddings(parts))
+    def _load(self, block: slice) -> tuple[Panels, Any]:
+        signatures = list(map(self._catalogue.signatures.read, self._partitions[block]))
+        return build_panels(signatures), self._embeddings(block)
 
-    def match(self, block: _Block, queries: Queries) -> np.ndarray:
-        tile = np.empty((queries.n_sets, len(block.panels.sizes)), np.float32)
-        Matcher(self._grids, block.panels).match(queries.signatures, tile)
-        return self._under_metric(tile, queries, block.embeddings)
-
-    def stream(self, parts: list[Part], queries: Queries) -> Iterator[tuple[int, np.ndarray]]:
+    def _stream(self, block: slice, queries: Signatures) -> np.ndarray:
         """Panels that serve only a few queries are not worth building: the queries get them."""
-        matcher = Matcher(self._grids, build_panels([queries.signatures]))
-        for part in parts:
-            tile = np.empty((len(part.sets), queries.n_sets), np.float32)
-            matcher.match(self._catalogue.signatures(part), tile)
-            embeddings = self._embeddings([part])
-            yield part.sets.start, self._under_metric(tile.T.copy(), queries, embeddings)
+        matcher, read = (
+            Matcher(self._grids, build_panels([queries])),
+            self._catalogue.signatures.read,
+        )
+        return np.vstack([matcher.values(read(part)) for part in self._partitions[block]]).T.copy()
 
-    def _embeddings(self, parts: list[Part]) -> np.ndarray | None:
-        return self._catalogue.read(parts, "embeddings", np.float32) if self._metric else None
-
-    def _under_metric(
-        self, tile: np.ndarray, queries: Queries, columns: np.ndarray | None
-    ) -> np.ndarray:
-        if self._metric is None or queries.embeddings is None or columns is None:
-            return tile
-        return self._metric.stretch.scores(tile, queries.embeddings, columns)
-
-
-def _group_into_blocks(
-    parts: list[Part], ends: np.ndarray, most_sets: int, most_bytes: int
-) -> Iterator[list[Part]]:
-    block = parts[:1]
-    for part in parts[1:]:
-        start, stop = block[0].sets.start, part.sets.stop
-        if stop - start > most_sets or ends[stop] - ends[start] > most_bytes:
-            yield block
-            block = []
-        block.append(part)
-    if block:
-        yield block
+    def _embeddings(self, block: slice) -> Any:
+        return self._catalogue.table("embeddings", block) if self._metric else None

@@ -4,15 +4,12 @@ Codes are filed in about 2 sqrt(n) lists, and a query scans only the lists with 
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dpmk.errors import import_extra
 from dpmk.search.codes import sign_bits
-from dpmk.search.sharing import share
 
 FEWEST_SETS_LISTED = 4096  # fewer are quicker to scan whole
 _NO_LIST = -1
@@ -68,29 +65,18 @@ class InvertedFile:
         self._index.nprobe = len(centres)
         self._lengths = np.bincount(lists, minlength=len(centres))
 
-    def nearest(
-        self, code: np.ndarray, count: int, n_scanned: int, n_threads: int = 1
-    ) -> np.ndarray:
+    def nearest(self, code: np.ndarray, count: int, n_scanned: int) -> np.ndarray:
         """The positions of the `count` nearest among the first `n_scanned` or more codes."""
-        code = _compared(code)[None]
-        lists = self._alone(self._centres.search, code, len(self._lengths))[1][0]
-        reach = np.searchsorted(self._lengths[lists].cumsum(), max(count, n_scanned))
-        pieces = share(partial(self._scan, code), lists[: reach + 1], n_threads)
-        distances, positions = map(np.concatenate, zip(*pieces, strict=True))
-        return positions[np.argpartition(distances, count - 1)[:count]]
-
-    def _scan(self, code: np.ndarray, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """To take all distances and then choose is quicker than faiss's heap of so many."""
-        padded = np.full((1, len(self._lengths)), _NO_LIST)
-        padded[0, : len(lists)] = lists
-        search, unused = self._index.range_search_preassigned, np.zeros(padded.shape, np.int32)
-        return self._alone(search, code, self._index.d + 1, padded, unused)[1:]
-
-    def _alone(self, search: Callable[..., Any], *arguments: Any) -> Any:
-        """Faiss's threads would spin longer than one query takes. The setting is this thread's."""
-        n_threads = self._faiss.omp_get_max_threads()
+        code, n_threads = _compared(code)[None], self._faiss.omp_get_max_threads()
+        # Faiss's threads would spin longer than one query takes. The setting is this thread's.
         self._faiss.omp_set_num_threads(1)
         try:
-            return search(*arguments)
+            unused, lists = self._centres.search(code, len(self._lengths))
+            reach = np.searchsorted(self._lengths[lists[0]].cumsum(), max(count, n_scanned))
+            lists[0, reach + 1 :] = _NO_LIST
+            # To take all distances and then choose is quicker than faiss's heap of so many.
+            found = self._index.range_search_preassigned(code, self._index.d + 1, lists, unused)
         finally:
             self._faiss.omp_set_num_threads(n_threads)
+        _, distances, positions = found
+        return positions[np.argpartition(distances, count - 1)[:count]]

@@ -5,24 +5,24 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from dpmk.pyramid.by_set import SetSignature, split
-from dpmk.pyramid.matrix import map_on_threads
+from dpmk.metric.applying import Metric
+from dpmk.pyramid.matching.matrix import map_on_threads
+from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
+from dpmk.pyramid.matching.panels import build_panels
+from dpmk.pyramid.matching.tiles import Matcher
+from dpmk.pyramid.signing.by_set import SetSignature, regroup, split
 from dpmk.search import codes
 from dpmk.search.exact import Queries
 from dpmk.search.hamming import FEWEST_SETS_LISTED, InvertedFile, file_codes
-from dpmk.search.metric import Metric
-from dpmk.search.rerank import Reranker
-from dpmk.search.sharing import share
 from dpmk.storage.index import Catalogue
-from dpmk.storage.records import Records
 
 # For each candidate that is reranked. Each stage then loses a like share of the neighbours.
 _SHORTLISTED, _SCANNED = 12, 96
-_FEW_QUERIES, _CANDIDATES_WORTH_A_THREAD = 4, 48
+_BYTES_BY_SET = 3  # for each stored byte, since every set then has its own copy of each key
 
 
 class HashedSearch:
-    """Holds the codes in memory. Signatures are read only for the candidates."""
+    """Holds the codes in memory and, if they fit in `memory`, the signatures that it has read."""
 
     def __init__(
         self, catalogue: Catalogue, metric: Metric | None, memory: float, n_threads: int
@@ -30,68 +30,80 @@ class HashedSearch:
         self._catalogue, self._metric, self._n_threads = catalogue, metric, n_threads
         recipe, columns = catalogue.recipe, catalogue.columns
         self._projector = codes.Projector(recipe.grids, recipe.n_bits, metric)
-        self._codes = catalogue.read(catalogue.parts, "codes", np.uint8)
-        self._terms = catalogue.read(catalogue.parts, "terms", np.float32)
+        self._codes, self._terms = catalogue.table("codes"), catalogue.table("terms")
         # An index that was built without faiss has not filed its codes.
         filing = columns if "lists" in columns else file_codes(self._codes, {})
         self._file = InvertedFile(self._codes, filing["centres"], filing["lists"])
-        self._records, self._reranker = Records(catalogue, memory), Reranker(recipe.grids)
+        self._kept: dict[int, SetSignature] | None = {} if fits(catalogue, memory) else None
 
     def search(
         self, queries: Sequence[Queries], k: int, n_candidates: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        found = [row for part in queries for row in self._search_part(part, k, n_candidates)]
-        positions, scores = map(np.array, zip(*found, strict=True))
+        found = [self._search_part(part, k, n_candidates) for part in queries]
+        positions, scores = map(np.vstack, zip(*found, strict=True))
         return positions, scores
 
     def candidates(self, queries: Queries, count: int) -> list[np.ndarray]:
         """What `search` would rerank for each query."""
-        offsets = self._offsets(split(queries.signatures), queries.embeddings)
+        projections = self._projector.project(split(queries.signatures), queries.embeddings)
+        offsets = projections - self._catalogue.recipe.centre
         return map_on_threads(partial(self._candidates, count=count), offsets, self._n_threads)
 
-    def _offsets(self, sets: list[SetSignature], embeddings: np.ndarray | None) -> np.ndarray:
-        return self._projector.project(sets, embeddings) - self._catalogue.recipe.centre
-
-    def _search_part(
-        self, queries: Queries, k: int, n_candidates: int
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        sets, embeddings = split(queries.signatures), queries.embeddings
-        offsets = self._offsets(sets, embeddings)
-
-        # Many queries get a thread each. A few share the threads, if their steps are long enough.
-        across = self._n_threads if len(sets) > _FEW_QUERIES else 1
-        within = max(min(self._n_threads // across, n_candidates // _CANDIDATES_WORTH_A_THREAD), 1)
-
-        def best(row: int) -> tuple[np.ndarray, np.ndarray]:
-            positions = self._candidates(offsets[row], n_candidates, within)
-            own = None if embeddings is None else embeddings[row : row + 1]
-            scores = self._scores(sets[row], own, positions, within)
-            order = np.lexsort((positions, -scores))[:k]
-            return positions[order], scores[order]
-
-        return map_on_threads(best, range(len(sets)), across)
-
-    def _candidates(self, offset: np.ndarray, count: int, n_threads: int = 1) -> np.ndarray:
+    def _candidates(self, offset: np.ndarray, count: int) -> np.ndarray:
         n_shortlisted = min(count * _SHORTLISTED, len(self._codes))
         n_scanned = max(count * _SCANNED, FEWEST_SETS_LISTED // 2)
-        shortlist = self._file.nearest(codes.sign_bits(offset), n_shortlisted, n_scanned, n_threads)
-        estimate = partial(codes.estimate, offset, self._codes, self._terms)
-        estimates = np.concatenate(share(estimate, shortlist, n_threads))
+        shortlist = self._file.nearest(codes.sign_bits(offset), n_shortlisted, n_scanned)
+        estimates = codes.estimate(offset, self._codes, self._terms, shortlist)
         return shortlist[np.argpartition(-estimates, count - 1)[:count]]
 
-    def _scores(
-        self,
-        query: SetSignature,
-        embedding: np.ndarray | None,
-        positions: np.ndarray,
-        n_threads: int,
-    ) -> np.ndarray:
-        addresses, _buffers = self._records.locate(positions)
-        scores = np.concatenate(share(partial(self._reranker.score, query), addresses, n_threads))
-        if self._metric is None or embedding is None:
-            return scores
-        return self._metric.stretch.scores(scores[None], embedding, self._embeddings[positions])[0]
+    def _search_part(self, queries: Queries, k: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        sets, candidates = split(queries.signatures), self.candidates(queries, count)
+        signatures = self._signatures(np.unique(candidates))
+
+        def rerank(row: int) -> np.ndarray:
+            (query,) = [queries.signatures] if len(sets) == 1 else regroup([sets[row]])
+            matcher = Matcher(self._catalogue.recipe.grids, build_panels([query]))
+            others = regroup([signatures[one] for one in candidates[row].tolist()], among=sets[row])
+            tile = np.vstack([matcher.values(part) for part in others]).T
+            if self._metric and queries.embeddings is not None:
+                sides = queries.embeddings[row : row + 1], self._embeddings[candidates[row]]
+                tile = self._metric.map.scores(tile, *sides)
+            return tile[0]
+
+        scores = map_on_threads(rerank, range(len(sets)), self._n_threads)
+        best, rows = (
+            BestNeighbours(len(sets), k),
+            np.arange(len(sets), dtype=np.int32).repeat(count),
+        )
+        best.offer(
+            Candidates(rows, np.concatenate(candidates, dtype=np.int32), np.concatenate(scores))
+        )
+        return best.ranked()
+
+    def _signatures(self, rows: np.ndarray) -> dict[int, SetSignature]:
+        """Those of at least these sets. A partition that can be kept is kept whole."""
+        store, found = self._catalogue.signatures, {} if self._kept is None else self._kept
+        rows = np.array([row for row in rows.tolist() if row not in found], np.int64)
+        owners = store.partition_of(rows)
+
+        def read(owner: int) -> None:
+            own = (
+                rows[owners == owner]
+                if self._kept is None
+                else np.array(store.partitions[owner].sets)
+            )
+            found.update(zip(own.tolist(), store.of_rows(own), strict=True))
+
+        map_on_threads(read, np.unique(owners), self._n_threads)
+        return found
 
     @cached_property
     def _embeddings(self) -> np.ndarray:
-        return self._catalogue.read(self._catalogue.parts, "embeddings", np.float32)
+        return self._catalogue.table("embeddings")
+
+
+def fits(catalogue: Catalogue, memory: float) -> bool:
+    """Whether hashing can keep all of an index's signatures in so many bytes."""
+    return (
+        _BYTES_BY_SET * sum(part.blob["bytes"] for part in catalogue.signatures.partitions) < memory
+    )

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dpmk.pyramid import simd
-from dpmk.pyramid.by_set import SetSignature, segment_values
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.jit import compiled, inlined
-from dpmk.pyramid.keys import mix, random_words
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.native import simd
+from dpmk.pyramid.native.jit import compiled, inlined
+from dpmk.pyramid.native.keys import mix, random_words
+from dpmk.pyramid.signing.by_set import SetSignature, segment_values
 
 _LANES = 16
 _DEALS = 2  # with one, the bits of a set of very few features repeat each other

@@ -12,26 +12,30 @@ import numpy as np
 import psutil
 from joblib import cpu_count
 
+from dpmk.checks import whole_number
 from dpmk.errors import InputError
+from dpmk.metric.applying import Metric
 from dpmk.progress import Progress, silent
-from dpmk.pyramid.matrix import map_on_threads
-from dpmk.pyramid.parameters import whole_number
+from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.sets import Sets, as_sets
-from dpmk.pyramid.signatures import check_sets, partition, sign
-from dpmk.search.calibration import Calibration, Job, K
+from dpmk.pyramid.signing.signatures import partition, sign
+from dpmk.search.calibration import LEAST_RECALL, Calibration, K
 from dpmk.search.exact import ExactSearch, Queries
 from dpmk.search.hamming import load_faiss
-from dpmk.search.hashed import HashedSearch
-from dpmk.search.metric import Metric
-from dpmk.storage.extraction import check_same_extraction
-from dpmk.storage.features import FeatureStore, open_store
-from dpmk.storage.index import Catalogue, read_catalogue
-from dpmk.storage.location import Location, PathLike
+from dpmk.search.hashed import HashedSearch, fits
+from dpmk.storage.features.extraction import check_same_extraction
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.index import Catalogue
+from dpmk.storage.publishing.published import open_published
 
 METHODS = ("auto", "exact", "hash")
 MAX_RESULTS = 2**30
 _QUERIES_PER_PARTITION = 256
 _PARTITIONS_AT_ONCE = 16
+_SETS_SCANNED_FOR_A_CANDIDATE = 250  # a scan of so many costs one core as much as one candidate
+_QUERIES_SHARING_A_SCAN = 8  # from so many on, a scan costs each query less than hashing
 
 
 class Found(tuple[np.ndarray, np.ndarray]):
@@ -61,14 +65,13 @@ class Index:
     """How many sets the `build_index` that returned this index added."""
 
     def __init__(self, catalogue: Catalogue, memory: float | None, n_jobs: int | None) -> None:
-        self._catalogue, self.location = catalogue, catalogue.root
+        self._catalogue, self.location = catalogue, catalogue.published.root
         recipe, columns = catalogue.recipe, catalogue.columns
         self.grids, self.n_bits = recipe.grids, recipe.n_bits
         self.ids, self.labels, self.groups = map(columns.get, ("ids", "labels", "groups"))
-        self.extraction = catalogue.facts["extraction"]
+        self.extraction = catalogue.published.header["extraction"]
         self.metric = Metric(recipe.metric, self.location) if recipe.metric else None
-        measured = catalogue.facts["calibration"]
-        self.calibration = Calibration(**measured) if measured else None
+        self.calibration = Calibration.of(catalogue)
         self._memory = psutil.virtual_memory().available / 2 if memory is None else memory
         self._n_threads = cpu_count() if n_jobs in (None, -1) else whole_number(n_jobs, "n_jobs", 1)
         self._exact = ExactSearch(catalogue, self.metric, self._memory, self._n_threads)
@@ -80,7 +83,7 @@ class Index:
         return f"<Index {self.location}: {len(self)} sets>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return open_index, (self.location,)
+        return Index, (self._catalogue, None, None)
 
     def search(
         self,
@@ -103,7 +106,8 @@ class Index:
         hashes = self._hashes(method, len(sets), k, n_candidates)
         positions, scores = np.empty((len(sets), k), np.int64), np.empty((len(sets), k), np.float32)
         seen = np.zeros(len(sets), bool)
-        for rows, queries, seen[rows] in self._prepare(sets):
+        for rows, queries in self._prepare(sets):
+            seen[rows] = np.concatenate([part.seen for part in queries])
             positions[rows], scores[rows] = (
                 self._hashed.search(queries, k, n_candidates)
                 if hashes
@@ -128,10 +132,6 @@ class Index:
     def _hashed(self) -> HashedSearch:
         return HashedSearch(self._catalogue, self.metric, self._memory, self._n_threads)
 
-    @cached_property
-    def _can_hash(self) -> bool:
-        return bool(self.n_bits and find_spec("faiss"))
-
     def _checked_sets(self, sets: Any) -> Sets:
         if isinstance(sets, str | os.PathLike | Location):
             sets = open_store(sets)
@@ -139,7 +139,7 @@ class Index:
             check_same_extraction(sets.extraction, self.extraction, sets.location, self.location)
         if isinstance(sets, np.ndarray) and sets.ndim == 2 and sets.dtype != object:
             raise InputError("Expected a sequence of sets. Put a single one in a list.")
-        check_sets(checked := as_sets(sets), self.grids)
+        self.grids.check_sets(checked := as_sets(sets))
         return checked
 
     def _n_candidates(self, given: float | None, k: int) -> int:
@@ -155,32 +155,31 @@ class Index:
         if method == "hash":
             if not self.n_bits:
                 raise InputError(
-                    f"{self.location} has no codes, since it was built with --bits 0 or with "
-                    "--no-normalize, for which no hash exists. Use --method exact."
+                    f"{self.location} has no codes, since it was built with `n_bits=0` or with "
+                    "`normalize=False`, for which no hash exists. Use `method='exact'`."
                 )
             load_faiss()
             return True
-        if method == "exact" or not self.calibration or not self._can_hash:
+        if method == "exact" or not self.calibration or not find_spec("faiss"):
             return False
-        n_tasks = len(self._exact.blocks) * max(-(-n_queries // _QUERIES_PER_PARTITION), 1)
-        scan = self._exact.n_streamed, min(self._n_threads, n_tasks), not self._memory
-        return self.calibration.favours_hashing(Job(len(self), n_queries, k, n_candidates, *scan))
+        if self.calibration.recall_at(n_candidates, k) < LEAST_RECALL:
+            return False
+        if not fits(self._catalogue, self._memory):  # each candidate then costs a partition's read
+            return 2 * n_queries * n_candidates < len(self._catalogue.signatures.partitions)
+        scanned = len(self) / self._n_threads / _SETS_SCANNED_FOR_A_CANDIDATE
+        return n_queries < _QUERIES_SHARING_A_SCAN and n_candidates < scanned
 
-    def _prepare(self, sets: Sets) -> Iterator[tuple[slice, list[Queries], np.ndarray]]:
+    def _prepare(self, sets: Sets) -> Iterator[tuple[slice, list[Queries]]]:
         """Sign a few thousand queries at a time, so that memory does not grow with their number."""
 
-        def prepare(part: range) -> tuple[Queries, np.ndarray]:
-            signatures = sign(self.grids, sets, part)
-            if self.metric is None:
-                return Queries(signatures, None), np.zeros(len(part), bool)
-            embeddings, seen = self.metric.embed([signatures])
-            return Queries(signatures, embeddings), seen
+        def prepare(part: range) -> Queries:
+            return Queries.of(sign(self.grids, sets, part), self.metric)
 
         parts = partition(sets.sizes, self.grids, _QUERIES_PER_PARTITION)
         for start in range(0, len(parts), _PARTITIONS_AT_ONCE):
             own = parts[start : start + _PARTITIONS_AT_ONCE]
-            queries, seen = zip(*map_on_threads(prepare, own, self._n_threads), strict=True)
-            yield slice(own[0].start, own[-1].stop), list(queries), np.concatenate(seen)
+            yield slice(own[0].start, own[-1].stop), map_on_threads(prepare, own, self._n_threads)
+        sets.check_unchanged()
 
 
 def open_index(
@@ -193,4 +192,4 @@ def open_index(
     """
     if isinstance(path, Index):
         return path
-    return Index(read_catalogue(Location.of(path)), memory, n_jobs)
+    return Index(open_published(path, Catalogue.read, "index"), memory, n_jobs)

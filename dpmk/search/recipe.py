@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpmk.checks import whole_number
 from dpmk.errors import InputError
-from dpmk.pyramid.by_set import split
-from dpmk.pyramid.fitting import fit_grids
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.parameters import KernelParameters, whole_number
+from dpmk.metric.applying import Metric
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.sets import Sets
-from dpmk.pyramid.signatures import check_sets, sign
+from dpmk.pyramid.signing.by_set import split
+from dpmk.pyramid.signing.signatures import sign
 from dpmk.search.codes import WORD_BITS, Projector
-from dpmk.search.metric import Metric
 from dpmk.storage.index import Recipe
 
 DEFAULT_BITS, MAX_BITS = 16384, 2**16
@@ -20,7 +21,7 @@ _SAMPLE_RUNS, _SETS_PER_RUN, _FEATURES_PER_RUN = 24, 8, 2**13
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RecipeOptions:
     """What the user asked for. None leaves it to the metric, an earlier build or the default."""
 
     kernel: KernelParameters | Grids | None
@@ -44,10 +45,9 @@ class Wishes:
 
     def settle(self, sets: Sets) -> Recipe:
         metric = self.metric
-        grids = metric.grids if metric else fit_grids(self.kernel or KernelParameters(), sets)
-        check_sets(sets, grids)
+        grids = fit_grids(metric.grids if metric else self.kernel, sets)
         if self.n_bits and not grids.parameters.normalize:
-            raise InputError("No hash exists for an unnormalised kernel. Drop --bits.")
+            raise InputError("No hash exists for an unnormalised kernel. Drop `n_bits`.")
         n_bits = DEFAULT_BITS * grids.parameters.normalize if self.n_bits is None else self.n_bits
         centre = _mean_projection(grids, n_bits, metric, sets) if n_bits else np.empty(0, "f4")
         return Recipe(grids, centre, metric.record if metric else None)

@@ -2,55 +2,55 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from dpmk.errors import DamagedError, DpmkError
+from dpmk.blocks import group_into_blocks
+from dpmk.columns import count_values
+from dpmk.errors import ChangedError, DamagedError, DpmkError
 from dpmk.progress import Progress, silent
-from dpmk.pyramid.sets import offsets_of, read_finite
-from dpmk.storage.arrays import METADATA, open_array, read_array, read_header, require_header
-from dpmk.storage.chunks import GramChunks, mark_done
-from dpmk.storage.features import FeatureStore, open_store
-from dpmk.storage.gram import Gram
-from dpmk.storage.journal import KINDS, Journal, Part, Plan
-from dpmk.storage.location import Location, PathLike
-from dpmk.storage.neighbours import Neighbours, n_neighbours, read_checkpoint, read_neighbours
-from dpmk.storage.result import Result, read_checked_column
-from dpmk.storage.staging import stagings_of
+from dpmk.pyramid.grids.kinds import parameters_from
+from dpmk.pyramid.sets import read_finite
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.index import Catalogue
+from dpmk.storage.metric import MetricRecord
+from dpmk.storage.model import StoredModel
+from dpmk.storage.publishing.entries import grids_entry, read_grids
+from dpmk.storage.publishing.header import DRAFTS
+from dpmk.storage.publishing.published import Published
+from dpmk.storage.results.chunks import GramChunks
+from dpmk.storage.results.journal import RESULT_KINDS, Journal
+from dpmk.storage.results.neighbours import chunks_done
 
 _BYTES_CHECKED_AT_ONCE = 2**26
-_ONLY_FOR = {
-    "n_components": "dapmk",
-    **dict.fromkeys(("branching", "binarize", "balance"), "vocabulary"),
-}
+_NOT_SHOWN = ("finished", "settling", "version", "state", "format")
+_READERS = {"model": StoredModel.read, "metric": MetricRecord.read, "index": Catalogue.read}
 Check = Callable[[], object]
-
-
-def open_result(path: "PathLike | Result") -> Gram | Neighbours:
-    """Open a finished job's output, of either kind."""
-    if isinstance(path, Gram | Neighbours):
-        return path
-    location = Location.of(path)  # type: ignore[arg-type]
-    is_matrix = require_header(location, *KINDS)["kind"] == "gram"
-    return Gram(location) if is_matrix else Neighbours(location)
 
 
 def describe(path: PathLike) -> dict[str, Any]:
     """Facts about any of dpmk's stores, finished or not."""
     root = Location.of(path)
-    header = read_header(root)
-    if header is None or header["kind"] == "features":
-        facts = _describe_features(open_store(root))
-    elif header["kind"] in KINDS:
-        facts = _describe_job(Journal(root), header)
+    published = Published.find(root)
+    if published is None or published.kind == "features":
+        return {"path": str(root), **_describe_features(open_store(root))}
+    header = {
+        **published.header,
+        **(published.header.get("metric") or {} if published.kind == "metric" else {}),
+    }
+    if published.kind in RESULT_KINDS:
+        facts = _describe_job(published)
     else:
-        facts = {
-            name: value for name, value in header.items() if not isinstance(value, list | dict)
-        }
-    return {"path": str(root), **facts}
+        plain = {name: v for name, v in header.items() if not isinstance(v, list | dict)}
+        facts = {name: plain[name] for name in plain if name not in _NOT_SHOWN}
+    state = facts.pop("state", "finished" if published.is_finished else "unfinished")
+    known = {"path": str(root), "kind": published.kind, "state": state}
+    return {**known, "finished": state == "finished", **facts}
 
 
 def _describe_features(store: FeatureStore) -> dict[str, Any]:
@@ -64,120 +64,78 @@ def _describe_features(store: FeatureStore) -> dict[str, Any]:
         "median_set": int(np.median(store.sizes)),
         "largest_set": int(store.sizes.max()),
         "n_empty_sets": int(np.count_nonzero(store.sizes == 0)),
-        "n_classes": _count_distinct(store.labels),
-        "n_groups": _count_distinct(store.groups),
+        "n_classes": len(count_values(store.labels)) or None,
+        "n_groups": len(count_values(store.groups)) or None,
         "append_unfinished": bool(store.header.get("writing")) or None,
+        "generation": store.header.get("generation"),
     }
 
 
-def _count_distinct(column: np.ndarray | None) -> int | None:
-    return None if column is None else len({v for v in column.tolist() if v == v and v != ""})
-
-
-def _describe_job(journal: Journal, header: dict[str, Any]) -> dict[str, Any]:
-    plan, finished = journal.latest_plan(), journal.finished_plan()
-    if plan is None:
-        facts = {"finished": False, "progress": 0.0, "partitions_signed": len(journal.signed())}
-        return {"kind": header["kind"], "state": "unfinished", **facts}
-    share, path = _share_done(journal, plan, finished), journal.root.path
-    if plan != finished:
+def _describe_job(published: Published) -> dict[str, Any]:
+    root, header = published.root, published.header
+    journal = Journal.of(root, published)
+    if (plan := journal.latest_plan()) is None:
+        return {"progress": 0.0, "partitions_signed": len((root / "signatures").names())}
+    share = float(chunks_done(journal, plan).mean())
+    state = "finished" if share == 1 or "settling" in header else "damaged"
+    if plan != (finished := journal.finished):
         state = f"growing from {finished.n_rows} sets" if finished else "unfinished"
-    else:
-        state = "finished" if share == 1 and not journal.notes("damaged") else "damaged"
-    parameters = dict(plan.parameters)
-    with suppress(DamagedError):
-        parameters["finest_side"] = getattr(journal.grids(plan), "finest_side", None)
-    kernel = parameters.pop("kind")
-    parameters = {n: v for n, v in parameters.items() if _ONLY_FOR.get(n, kernel) == kernel}
+    parameters = asdict(parameters_from(plan.parameters))
+    with suppress(DamagedError, AttributeError):
+        parameters["finest_side"] = read_grids(root, grids_entry(plan.grids)).finest_side  # type: ignore[attr-defined]
     return {
         "kind": plan.kind,
         "state": state,
-        "finished": state == "finished",
         "progress": share,
-        "replacement_unfinished": bool(path and stagings_of(path)) or None,
+        "replacement_unfinished": any((root / DRAFTS).names()) or None,
         "n_sets": plan.n_rows,
         "n_columns": plan.n_columns,
-        "top_k": n_neighbours(plan) if plan.top_k else None,
-        "store": header.get("store"),
-        "against": header.get("against"),
-        "kernel": kernel,
+        "top_k": plan.n_neighbours if plan.top_k else None,
+        **{name: header.get(name) for name in ("store", "against", "generation")},
+        "kernel": plan.parameters["kind"],
         **parameters,
     }
 
 
-def _share_done(journal: Journal, plan: Plan, finished: Plan | None) -> float:
-    if not plan.top_k:
-        return float(GramChunks(journal, plan).done().mean())
-    done = np.zeros(plan.chunk_grid, bool)
-    with suppress(DamagedError):
-        done = read_checkpoint(journal, plan)[2]
-    if finished:
-        mark_done(done, plan, range(finished.n_rows), range(finished.n_columns))
-    return float(done.mean())
-
-
 def verify(path: PathLike, progress: Progress = silent) -> list[str]:
-    """Read all of a store and list what is wrong. A job's next run mends what this finds."""
-    root = Location.of(path)
-    header = read_header(root)
-    if header is None or header["kind"] == "features":
-        checks = _feature_checks(open_store(root))
-    elif header["kind"] in KINDS:
-        checks = _job_checks(Journal(root), header)
-    else:
-        checks = _array_checks(root)
-    problems, every = [], list(checks)
-    for done, check in enumerate(every, 1):
+    """Read all of a store and list what is wrong. A Gram job's next run mends what this finds."""
+    problems: dict[str, None] = {}
+    try:
+        checks = list(_checks(Location.of(path)))
+    except DamagedError as error:
+        return [str(error)]
+    for done, check in enumerate(checks, 1):
         try:
             check()
+        except ChangedError:
+            raise
         except DpmkError as error:
-            problems.append(str(error))
-        progress("verifying", done, len(every))
-    return problems
+            problems[str(error)] = None
+        progress("verifying", done, len(checks))
+    return list(problems)
 
 
-def _feature_checks(store: FeatureStore) -> Iterator[Check]:
-    batch = offsets_of(store.sizes)[:-1] * store.dimension * 8 // _BYTES_CHECKED_AT_ONCE
-    starts = np.unique(batch, return_index=True)[1].tolist()
-    for start, stop in zip(starts, [*starts[1:], len(store)], strict=True):
-        yield partial(read_finite, store, start, stop)
-
-
-def _job_checks(journal: Journal, header: dict[str, Any]) -> Iterator[Check]:
-    if (plan := journal.finished_plan()) is None:
-        yield partial(open_result, journal.root)  # which says that it is unfinished
+def _checks(root: Location) -> Iterator[Check]:
+    published = Published.find(root)
+    if published is None or published.kind == "features":
+        store = open_store(root)
+        for sets in group_into_blocks((store.sizes * store.dimension * 8, _BYTES_CHECKED_AT_ONCE)):
+            yield partial(read_finite, store, sets.start, sets.stop)
         return
-    yield partial(journal.grids, plan)
-    yield partial(journal.parts, plan)
-    for name in header.get("columns", []):
-        length = plan.n_columns if name.startswith("column_") else plan.n_rows
-        yield partial(read_checked_column, journal.root, header, name, length)
-    with suppress(DamagedError):  # reported above
-        yield from [partial(_check_signatures, journal, part) for part in journal.parts(plan)]
-    if plan.top_k:
-        yield partial(read_neighbours, journal, header)
-        return
-    chunks = GramChunks(journal, plan)
-    yield chunks.check_metadata
-    for place in product(*map(range, plan.chunk_grid)):
-        yield partial(chunks.read, *place)
+    yield partial(Published.open, root, published.kind)  # which says if it is unfinished
+    yield from (partial(published.check, name) for name in published.manifest)
+    if published.is_finished and (read := _READERS.get(published.kind)):
+        yield partial(read, published)
+    plan = Journal.of(root, published).finished if published.kind in RESULT_KINDS else None
+    if plan and not plan.top_k:
+        chunks = GramChunks(published.place("gram"), plan)
+        intact = chunks.intact(Journal(root)) if root.can_list else np.ones(chunks.plan.chunk_grid)
+        for place, is_intact in np.ndenumerate(intact):
+            yield partial(_check_chunk, published, chunks, place, is_intact)
 
 
-def _check_signatures(journal: Journal, part: Part) -> None:
-    journal.finished_signatures(part)
-    try:
-        if "bytes" not in open_array(journal.signatures(part.name)).attrs:
-            raise DamagedError(f"{journal.signatures(part.name)} has lost its size.")
-    except DamagedError:
-        journal.report_damage(part.name)
-        raise
-
-
-def _array_checks(node: Location) -> Iterator[Check]:
-    """Every array below a group."""
-    metadata = (node / METADATA).read() or b""
-    if b'"chunk_grid"' in metadata:
-        yield partial(read_array, node)
-    elif metadata:
-        for name in set(node.names()) - {METADATA}:
-            yield from _array_checks(node / name)
+def _check_chunk(published: Published, chunks: GramChunks, place: Any, is_intact: Any) -> None:
+    with published.reading():
+        chunks.read(*place)
+        if not is_intact:
+            raise DamagedError(f"Chunk {place} of {chunks.array} may stem from another run.")

@@ -5,18 +5,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from dpmk.errors import StoreError
-from dpmk.pyramid.grids import Grids
-from dpmk.pyramid.signatures import Signatures
-from dpmk.storage import arrays
-from dpmk.storage.claim import replacement_for, sole_writer
-from dpmk.storage.grids import read_grids, write_grids
-from dpmk.storage.location import Location, PathLike
-from dpmk.storage.signatures import read_signatures, write_signatures
+from dpmk.errors import DamagedError
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.storage.files.arrays import parsing
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.publishing.publication import publishing
+from dpmk.storage.publishing.published import Published
+from dpmk.storage.signatures import (
+    SignatureStore,
+    publish_signatures,
+)
 
 KIND = "model"
-_MEMBERS = ("grids", "signatures", "machine")
 _ARRAYS = ("coefficients", "intercepts", "classes", "support_ids", "training_hashes")
+_FACTS = ("C", "landmarks", "extraction")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,58 +41,34 @@ class StoredModel:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """An earlier model stays until this one is whole."""
-        root = Location.of(path)
-        check_model_output(root, overwrite)
-        with sole_writer(root):
-            if check_model_output(root, overwrite) or root.path:
-                with replacement_for(root) as draft:
-                    self._write(draft)
-            else:
-                self._write(root)
-
-    def _write(self, root: Location) -> None:
-        write_grids(root / "grids", self.grids)
-        for number, part in enumerate(self.support):
-            write_signatures(root / f"signatures/{number}", part)
-        arrays.write_group(root / "signatures")
-        machine = {name: getattr(self, name) for name in _ARRAYS}
-        arrays.write_arrays(
-            root / "machine", {name: a for name, a in machine.items() if a is not None}, {}
-        )
-        arrays.write_header(
-            root,
-            KIND,
-            kernel=self.grids.parameters.kind,
-            task="regression" if self.classes is None else "classification",
-            n_classes=None if self.classes is None else len(self.classes),
-            n_training_sets=len(self.training_hashes),
-            n_support=len(self.support_ids),
-            n_partitions=len(self.support),
-            landmarks=self.landmarks,
-            C=self.C,
-            extraction=self.extraction,
-        )
+        with publishing(Location.of(path), KIND, overwrite=overwrite) as publication:
+            publication.write_grids(self.grids)
+            publish_signatures(publication, "signatures", self.support)
+            publication.write_group("machine", {name: getattr(self, name) for name in _ARRAYS})
+            publication.commit(
+                kernel=self.grids.parameters.kind,
+                task="regression" if self.classes is None else "classification",
+                n_classes=None if self.classes is None else len(self.classes),
+                n_training_sets=len(self.training_hashes),
+                n_support=len(self.support_ids),
+                **{name: getattr(self, name) for name in _FACTS},
+            )
 
     @classmethod
-    def open(cls, path: PathLike) -> Self:
-        root = Location.of(path)
-        header = arrays.require_header(root, KIND)
-        parts = [root / f"signatures/{number}" for number in range(header["n_partitions"])]
-        machine: dict[str, Any] = {"classes": None, **arrays.read_arrays(root / "machine")[0]}
-        return cls(
-            grids=read_grids(root / "grids"),
-            support=[read_signatures(part) for part in parts],
-            location=root,
-            **machine,
-            **{name: header[name] for name in ("C", "landmarks", "extraction")},
-        )
-
-
-def check_model_output(path: PathLike, overwrite: bool) -> bool:
-    """Whether a model is there to replace. Refuses a place that cannot take one."""
-    root = Location.of(path)
-    if root.path and any((folder / arrays.METADATA).exists() for folder in root.path.parents):
-        raise StoreError(f"{root} lies in another Zarr store. Choose another path.")
-    if (exists := arrays.check_output(root, (KIND,), _MEMBERS)) and not overwrite:
-        raise StoreError(f"{root} holds a model. Pass --overwrite to replace it.")
-    return exists
+    def read(cls, published: Published) -> Self:
+        with published.reading(), parsing(published.root):
+            machine: dict[str, Any] = {"classes": None, **published.read_group("machine")}
+            model = cls(
+                grids=published.read("grids"),
+                support=list(SignatureStore(published)),
+                location=published.root,
+                **machine,
+                **{name: published.header[name] for name in _FACTS},
+            )
+            n_outputs = (
+                1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
+            )
+            shape = sum(len(part.sizes) for part in model.support), n_outputs
+            if (model.coefficients.shape, model.intercepts.shape) != (shape, shape[1:]):
+                raise DamagedError(f"The arrays of {published.root} do not fit each other.")
+        return model

@@ -1,37 +1,95 @@
-"""A partition's signatures as a Zarr array of bytes, in a single chunk."""
+"""The signature store: a blob for each partition of sets, alike in every kind of store."""
 
-from contextlib import suppress
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from dpmk.errors import DamagedError
-from dpmk.pyramid.signatures import Signatures
-from dpmk.storage.arrays import read_attributes, read_chunk, write_chunk, write_raw_metadata
-from dpmk.storage.location import Location
+from dpmk.blocks import offsets_of
+from dpmk.pyramid.signing.by_set import SetSignature, split
+from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.storage.files.arrays import digest_of, parsing
+from dpmk.storage.files.location import Location
+from dpmk.storage.publishing.entries import Entry, find_blob, read_blob, write_blob
+from dpmk.storage.publishing.publication import Publication
+from dpmk.storage.publishing.published import Published
+
+_DTYPES = np.int64, np.int64, np.uint64, np.uint32, np.uint16  # widest first, so all are aligned
 
 
-def write_signatures(array: Location, signatures: Signatures) -> None:
+class Partition(NamedTuple):
+    sets: range
+    blob: Entry
+
+
+def partitions_of(blobs: Iterable[Entry]) -> list[Partition]:
+    blobs = list(blobs)
+    edges = pairwise(offsets_of([blob["sets"] for blob in blobs]).tolist())
+    return [Partition(range(*span), blob) for span, blob in zip(edges, blobs, strict=True)]
+
+
+def overlapping(partitions: list[Partition], sets: range) -> list[Partition]:
+    first = bisect_right(partitions, sets.start, key=lambda part: part.sets.stop)
+    return partitions[first : bisect_left(partitions, sets.stop, key=lambda part: part.sets.start)]
+
+
+def bytes_per_set(partitions: list[Partition]) -> np.ndarray:
+    lengths = np.array([len(part.sets) for part in partitions])
+    return np.repeat([part.blob["bytes"] for part in partitions] / lengths, lengths)
+
+
+def write_signatures(root: Location, name: str, signatures: Signatures) -> Entry:
     lengths = np.array([field.size for field in signatures], np.int64)
-    write_chunk(array / "c/0", lengths, *signatures)
-    shape = (lengths.nbytes + signatures.nbytes,)
-    attributes = {"bytes": signatures.nbytes}
-    write_raw_metadata(array, shape=shape, chunks=shape, dtype=np.uint8, attributes=attributes)
+    blob = write_blob(root, f"signatures/{name}", lengths, *signatures)
+    return {**blob, "sets": len(signatures.sizes)}
 
 
-def stored_bytes(array: Location) -> int | None:
-    """The size of the signatures here, or None if they were not written whole."""
-    with suppress(DamagedError):
-        n_bytes = (read_attributes(array) or {}).get("bytes")
-        return n_bytes if (array / "c/0").exists() else None
-    return None
+def find_signatures(root: Location, name: str, n_sets: int) -> Entry | None:
+    """Those that an earlier run wrote under this name, if they are whole."""
+    blob = find_blob(root, f"signatures/{name}")
+    return blob and {**blob, "sets": n_sets}
 
 
-def read_signatures(array: Location) -> Signatures:
-    content = read_chunk(array / "c/0", np.uint8)
-    dtypes = np.int64, np.int64, np.uint64, np.uint32, np.uint16  # widest first, so all are aligned
-    fields, offset = [], 8 * len(dtypes)
-    for dtype, length in zip(dtypes, content[:offset].view(np.int64), strict=True):
-        fields.append(np.frombuffer(content, dtype, length, offset))
-        offset += fields[-1].nbytes
-    sizes, starts, *rest = fields
-    return Signatures(sizes, starts.reshape(-1, 2), *rest)
+def publish_signatures(publication: Publication, group: str, parts: Iterable[Signatures]) -> None:
+    blobs = [write_signatures(publication.root, digest_of(*part), part) for part in parts]
+    publication.add_blobs(group, blobs)
+
+
+def read_signatures(root: Location, blob: Entry) -> Signatures:
+    content, fields, offset = read_blob(root, blob), [], 8 * len(_DTYPES)
+    with parsing(root / blob["path"]):
+        for dtype, length in zip(_DTYPES, content[:offset].view(np.int64), strict=True):
+            fields.append(np.frombuffer(content, dtype, length, offset))
+            offset += fields[-1].nbytes
+        sizes, starts, *rest = fields
+        return Signatures(sizes.reshape(blob["sets"]), starts.reshape(-1, 2), *rest)
+
+
+class SignatureStore:
+    """The signatures that a published store holds, read a partition at a time."""
+
+    def __init__(self, published: Published, group: str = "signatures") -> None:
+        self._published = published
+        self.partitions = partitions_of(published.manifest[name] for name in published.names(group))
+        self._edges = np.array([0, *(part.sets.stop for part in self.partitions)])
+
+    def __iter__(self) -> Iterator[Signatures]:
+        return map(self.read, self.partitions)
+
+    def read(self, partition: Partition) -> Signatures:
+        with self._published.reading():
+            return read_signatures(self._published.root, partition.blob)
+
+    def partition_of(self, rows: np.ndarray) -> np.ndarray:
+        return self._edges.searchsorted(rows, "right") - 1
+
+    def of_rows(self, rows: np.ndarray) -> list[SetSignature]:
+        """The signature of each of some ascending sets."""
+        owners, found = self.partition_of(rows), []
+        for owner in np.unique(owners):
+            found += split(
+                self.read(self.partitions[owner]), rows[owners == owner] - self._edges[owner]
+            )
+        return found

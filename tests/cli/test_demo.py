@@ -4,14 +4,14 @@ from pathlib import Path
 import numpy as np
 
 import dpmk
-from dpmk.storage.arrays import write_header
-from dpmk.storage.location import Location
+from dpmk.storage.files.location import Location
+from dpmk.storage.publishing.header import write_header
 from tests.cluster.jobs import assert_refused
 
 
 def test_the_demo_classifies_digits_and_suggests_commands_that_work(cli):
     # As a first attempt that was killed at once leaves it.
-    write_header(Location.of("-my demo/digits.zarr"), "features", writing={"whole_sets": 0})
+    write_header(Location.of("-my demo/digits.zarr"), {"kind": "features", "finished": None})
     outcome = cli("demo", "--out=-my demo")
     summary, suggestions = outcome.out.split("Try next:\n")
     assert float(summary.split("Accuracy")[1].split("%")[0]) > 95

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.evaluate.model import open_model
-from dpmk.evaluate.svm import train_svm
+from dpmk.evaluate.svm.model import open_model
+from dpmk.evaluate.svm.validation import train_svm
 from tests.evaluate.stores import small_kernel, write_noisy_store
 
 CLASSES = ["=cmd()", "007", "cow"]

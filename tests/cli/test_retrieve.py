@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import dpmk
-from dpmk.evaluate.retrieval import evaluate_retrieval
+from dpmk.evaluate.retrieval.scoring import evaluate_retrieval
 from tests.evaluate.stores import small_kernel, write_noisy_store
 
 

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from distributed import Scheduler, Worker
 
-import dpmk.api  # noqa: F401
+import dpmk.cluster.gram.api  # noqa: F401
 from dpmk.cli.app import main
 from dpmk.cluster.preflight import code_identity
-from dpmk.storage.location import Location
+from dpmk.storage.files.location import Location
 from tests.cluster.jobs import expected
 from tests.conftest import Outcome
 

@@ -72,7 +72,7 @@ def test_against_a_run_that_has_since_grown_needs_overwrite(cli, store, out, new
 def test_against_refuses_what_does_not_fit_the_earlier_run(cli, store, out, new):
     assert_refused(cli(*NEW, "--against", out, "--levels", 3), "that run's grids")
     assert_refused(cli(*NEW, "--against", store), "found a features store")
-    assert_refused(cli(*NEW, "--against", out, "--out", out, "--overwrite"), "job's input")
+    assert_refused(cli(*NEW, "--against", out, "--out", out, "--overwrite"), "another store")
     dpmk.write_store("new.zarr", [np.ones((2, 4))], overwrite=True)
     assert_refused(cli(*NEW, "--against", out), "dimension 4, but 6")
     assert len(os.listdir()) == 3

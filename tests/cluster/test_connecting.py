@@ -20,7 +20,7 @@ from distributed import Client
 import dpmk
 from dpmk.cluster import preflight
 from dpmk.cluster.connect import connect
-from dpmk.cluster.window import broadcast, run_chains, run_tasks
+from dpmk.cluster.window import broadcast, run_tasks
 from tests.cluster.jobs import (
     GRAM,
     N_TILES,
@@ -193,7 +193,7 @@ def test_a_broadcast_reaches_every_worker_whatever_it_has_gathered(machines):
     workers = {machines.worker().pid, machines.worker().pid}
     with connect(dpmk.ClusterSettings(scheduler_file=machines.scheduler_file)) as cluster:
         shared = broadcast(cluster, GathersLocks())
-        results = dict(run_chains(cluster, process_of, shared, [range(20), range(20, 40)]))
+        results = dict(run_tasks(cluster, process_of, shared, range(20), range(20, 40)))
     assert sorted(results) == list(range(40))
     assert set(results.values()) == workers
 
@@ -201,13 +201,12 @@ def test_a_broadcast_reaches_every_worker_whatever_it_has_gathered(machines):
 def test_tasks_are_fed_in_a_window():
     taken = []
 
-    def items():
-        for item in range(1, 41):
-            taken.append(item)
-            yield item
+    def take(item):
+        taken.append(item)
+        return item
 
     with connect(dpmk.ClusterSettings(workers=2)) as cluster:
-        results = run_tasks(cluster, lambda _, item: -item, None, items())
+        results = run_tasks(cluster, lambda _, item: -item, None, range(1, 41), prepare=take)
         ahead = [len(taken) - n_done for n_done, _ in enumerate(results)]
     assert len(ahead) == 40
     assert max(ahead) <= 6

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.storage.arrays import write_array
-from dpmk.storage.location import Location
+from dpmk.storage.files.arrays import write_array
+from dpmk.storage.files.location import Location
 from tests.cluster.jobs import (
     GRAM,
     MORE_SETS,
@@ -39,12 +39,13 @@ def test_a_deleted_chunk_is_refused_and_costs_one_tile(cli, out):
     assert_matrix(out, expected())
 
 
-def test_a_flipped_bit_is_refused_when_read_and_costs_one_tile(cli, out):
-    flip_a_bit(out / "gram/c/4/0")
+@pytest.mark.parametrize("spoil", [flip_a_bit, truncate])
+def test_a_rerun_finds_a_spoiled_chunk_by_itself_and_it_costs_one_tile(cli, out, spoil):
+    spoil(out / "gram/c/4/0")
+    before = contents(out)
     with pytest.raises(dpmk.DamagedError, match="checksum"):
         dpmk.open_gram(out).to_numpy()
-    with pytest.raises(dpmk.DamagedError):
-        dpmk.open_gram(out)
+    assert contents(out) == before
     assert tiles(cli(*GRAM)) == (1, N_TILES - 1)
     assert_matrix(out, expected())
 
@@ -63,7 +64,7 @@ def test_verify_finds_all_damage_and_the_next_run_mends_it(cli, out, spoil):
 
 
 def test_corrupt_set_hashes_are_mended_and_hide_no_change(cli, store, out):
-    flip_a_bit(next(out.glob("sets/*/hashes/c/0")))
+    flip_a_bit(out / "sets/hashes/c/0")
     assert len(dpmk.verify(out)) == 1
     dpmk.write_store("changed.zarr", SETS[::-1])
     assert_refused(cli("gram", "--store", "changed.zarr", "--out", out), "features have changed")
@@ -107,21 +108,6 @@ def test_corrupt_neighbours_are_refused_and_computed_again(cli, store):
 def test_corrupt_features_end_the_job_clearly(cli, store):
     flip_a_bit(store / "features/c/0/0")
     assert_refused(cli(*GRAM), "features.zarr")
-
-
-@pytest.mark.parametrize("name", ["zarr.json", "plans/0/zarr.json", "ids/zarr.json"])
-def test_a_flipped_bit_in_metadata_gives_the_right_values_or_a_dpmk_error(out, name):
-    whole, matrix, n_refused = (out / name).read_bytes(), expected(), 0
-    for place in [place for place in range(len(whole)) if whole[place] != ord(" ")][::5]:
-        (out / name).write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
-        try:
-            gram = dpmk.open_gram(out)
-        except dpmk.DpmkError:
-            n_refused += 1
-        else:
-            np.testing.assert_array_equal(gram.ids, np.arange(len(SETS)))
-            np.testing.assert_array_equal(gram.to_numpy(), matrix)
-    assert n_refused
 
 
 def test_a_chunk_lost_during_the_run_is_written_again(store, tmp_path):

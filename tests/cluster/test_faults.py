@@ -24,7 +24,6 @@ from tests.cluster.jobs import (
     assert_matrix,
     assert_neighbours,
     assert_refused,
-    contents,
     expected,
     tiles,
 )
@@ -116,10 +115,10 @@ def test_a_job_that_loses_its_scheduler_says_so_and_resumes(machines, cli):
 @pytest.mark.parametrize(
     ("trap", "n_signed", "n_tiles"),
     [
-        (Kill(r"/progress/zarr.json"), 0, 0),
+        (Kill(r"-writer$"), 0, 0),
         (Kill(SIGNATURES, 3), 16, 0),
-        (Kill(r"/plans/0$"), 36, 0),
-        (Kill(r"/sets/.*/edges"), 36, 0),
+        (Kill(r"/plans/0/"), 36, 0),
+        (Kill(r"/gram/zarr.json"), 36, 0),
         (Kill(TILE_DONE, 7), 36, 6),
         (Kill(r"/ids/zarr.json"), 36, N_TILES),
         (Kill(HEADER, 2), 36, N_TILES),
@@ -161,11 +160,10 @@ def test_the_old_matrix_outlives_a_killed_growth(machines, cli, store, out, trap
     assert_matrix(out, expected(SETS + MORE_SETS))
 
 
-@pytest.mark.parametrize(("trap", "n_kept"), [(Kill(TILE_DONE, 4), 3), (Kill("dpmk-old"), N_TILES)])
+@pytest.mark.parametrize(("trap", "n_kept"), [(Kill(TILE_DONE, 4), 3), (Kill(HEADER), N_TILES)])
 def test_the_old_matrix_outlives_a_killed_overwrite(machines, cli, out, trap, n_kept):
-    before = contents(out)
     assert machines.client(*ALONE, "--seed", 1, "--overwrite", trap=trap).was_killed()
-    assert contents(out) == before
+    assert_matrix(out, expected())
     assert cli("info", out, "--json").json["replacement_unfinished"]
 
     assert tiles(cli(*GRAM, "--seed", 1, "--overwrite")) == (N_TILES - n_kept, n_kept)
@@ -173,41 +171,47 @@ def test_the_old_matrix_outlives_a_killed_overwrite(machines, cli, out, trap, n_
     assert sorted(os.listdir()) == [OUT, "features.zarr"]
 
 
-def test_an_overwrite_killed_between_its_two_renames_loses_nothing(machines, cli, out):
-    flags = ("--seed", 1, "--overwrite")
-    assert machines.client(*ALONE, *flags, trap=Kill(r"/features.gram.zarr$")).was_killed()
-    assert tiles(cli(*GRAM, *flags)) == (0, N_TILES)
+def test_an_overwrite_killed_while_its_arrays_move_loses_nothing(machines, cli, out):
+    trap = Kill(r"/features.gram.zarr/gram$")
+    assert machines.client(*ALONE, "--seed", 1, "--overwrite", trap=trap).was_killed()
     assert_matrix(out, expected(seed=1))
-    assert sorted(os.listdir()) == [OUT, "features.zarr"]
+    assert tiles(cli(*GRAM, "--seed", 1)) == (0, N_TILES)
+    assert_matrix(out, expected(seed=1))
 
 
-def test_two_equal_runs_both_finish(machines, cli):
+def test_the_second_of_two_equal_runs_waits_and_reuses_the_work(machines):
     first = machines.client(*ALONE, trap=Hold(TILE_DONE, 5)).held()
-    assert tiles(cli(*GRAM)) == (N_TILES - 4, 4)
+    second = machines.client(*ALONE)
+    second.wait_until(lambda: "Waiting for another run" in second.read("err"))
     assert tiles(first.release().outcome()) == (N_TILES, 0)
-    assert_matrix(OUT, expected())
-    assert dpmk.verify(OUT) == []
-
-
-def test_a_different_run_is_turned_away_from_a_running_one(machines, cli):
-    first = machines.client(*ALONE, trap=Hold(CHUNK, 3)).held()
-    assert_refused(cli(*GRAM, "--seed", 1), "--seed was 0 and is now 1")
-    assert tiles(first.release().outcome()) == (N_TILES, 0)
+    assert tiles(second.outcome()) == (0, N_TILES)
     assert_matrix(OUT, expected())
 
 
-def test_of_two_different_runs_that_start_together_one_writes_tiles(machines, cli):
-    slower = machines.client(*ALONE, trap=Hold(r"/plans/0$")).held()
-    assert tiles(cli(*GRAM, "--seed", 1)) == (N_TILES, 0)
-    assert_refused(slower.release().outcome(), "Another run")
-    assert slower.writes(CHUNK) == []
-    assert_matrix(OUT, expected(seed=1))
+@pytest.mark.parametrize(
+    ("trap", "rival", "message"),
+    [
+        (Hold(CHUNK, 3), (*GRAM, "--seed", 1), "--seed was 0 and is now 1"),
+        (Hold(CHUNK, 3), (*GRAM, "--overwrite"), "Another job is writing"),
+        (Hold(SIGNATURES), (*GRAM, "--seed", 1), "Another job is writing"),
+        (Hold(SIGNATURES), ("index", *GRAM[1:3], "--out", OUT), "holds a gram store"),
+    ],
+)
+def test_a_different_run_is_turned_away_from_a_running_one(machines, cli, trap, rival, message):
+    first = machines.client(*ALONE, trap=trap).held()
+    assert_refused(cli(*rival), message)
+    assert tiles(first.release().outcome()) == (N_TILES, 0)
+    assert_matrix(OUT, expected())
 
 
 @pytest.mark.parametrize("rival", ["overwrites", "grows"])
-def test_a_chunk_from_an_overtaken_run_is_never_read(machines, cli, store, rival):
+def test_a_chunk_from_a_worker_that_outlived_its_run_is_never_read(machines, cli, store, rival):
     last = N_CHUNKS_A_SIDE - 1
-    overtaken = machines.client(*ALONE, trap=Hold(f"{CHUNK}{last}/{last}")).held()
+    machines.scheduler()
+    orphan = machines.worker(Hold(f"{CHUNK}{last}/{last}"))
+    client = machines.client(*GRAM, *machines.flags)
+    orphan.held()
+    client.kill()
     if rival == "grows":
         dpmk.write_store(store, MORE_SETS, append=True)
         flags, matrix = (), expected(SETS + MORE_SETS)
@@ -215,19 +219,11 @@ def test_a_chunk_from_an_overtaken_run_is_never_read(machines, cli, store, rival
         flags, matrix = ("--seed", 1), expected(seed=1)
     assert cli(*GRAM, *flags, *["--overwrite"] * (rival == "overwrites")).code == 0
 
-    assert_refused(overtaken.release().outcome(), "Another run")
+    orphan.release().wait_until(lambda: orphan.writes("/damaged-"))
     with pytest.raises(dpmk.DamagedError):
         dpmk.open_gram(OUT)
     assert cli(*GRAM, *flags).json["tiles_computed"] == 1
     assert_matrix(OUT, matrix)
-
-
-def test_the_slower_of_two_equal_overwrites_leaves_the_result_in_place(machines, cli, out):
-    flags = ("--seed", 1, "--overwrite")
-    slower = machines.client(*ALONE, *flags, trap=Hold("dpmk-old")).held()
-    assert tiles(cli(*GRAM, *flags)) == (0, N_TILES)
-    assert_refused(slower.release().outcome(), "Another run")
-    assert_matrix(out, expected(seed=1))
 
 
 def test_ctrl_c_stops_the_clusters_tasks(machines, cli):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.cluster.planning import choose_chunk
+from dpmk.cluster.gram.tiling import choose_chunk
 from tests.samples import clustered_sets
 
 

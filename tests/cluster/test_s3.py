@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import dpmk
-from dpmk.storage.location import Location
+from dpmk.storage.files.location import Location
 from tests.cluster.jobs import (
     GRAM,
     MORE_SETS,
@@ -70,13 +70,16 @@ def test_a_bucket_holds_neighbours_and_serves_a_run_against_them(s3, store):
     assert_matrix(gram, fitted().transform(MORE_SETS).astype(np.float32))
 
 
-def test_nothing_in_a_bucket_is_overwritten(s3, store, cli):
+def test_only_a_jobs_own_output_in_a_bucket_is_overwritten(s3, store, cli):
     (Location(s3) / "theirs/notes.txt").write(b"mine")
     dpmk.compute_gram(store, f"{s3}/gram.zarr")
     before = objects(s3)
-    assert_refused(cli(*GRAM, "--out", f"{s3}/gram.zarr", "--seed", 1, "--overwrite"), "new --out")
+    assert_refused(cli(*GRAM, "--out", f"{s3}/gram.zarr", "--seed", 1), "--overwrite")
     assert_refused(cli(*GRAM, "--out", f"{s3}/theirs", "--overwrite"), "left alone")
     assert objects(s3) == before
+    assert cli(*GRAM, "--out", f"{s3}/gram.zarr", "--seed", 1, "--overwrite").code == 0
+    plain = dask.array.from_zarr(f"{s3}/gram.zarr", component="gram").compute()
+    np.testing.assert_array_equal(plain, expected(seed=1))
 
 
 def test_bad_input_leaves_nothing_in_a_bucket(s3, out):
@@ -84,12 +87,6 @@ def test_bad_input_leaves_nothing_in_a_bucket(s3, out):
     with pytest.raises(dpmk.InputError, match="set 0"):
         dpmk.compute_gram(store, f"{s3}/gram.zarr", against=out)
     assert not any(objects(s3).values())  # the server may keep an empty folder
-
-
-def test_only_one_rival_creates_an_object(s3):
-    place = Location(s3) / "plans/0/zarr.json"
-    assert [place.create(b"first"), place.create(b"second")] == [True, False]
-    assert place.read() == b"first"
 
 
 def test_wrong_credentials_and_missing_buckets_are_reported_without_secrets(

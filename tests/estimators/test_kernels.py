@@ -59,7 +59,7 @@ def test_grids_cannot_be_changed():
 def test_threads_and_blocks_do_not_change_the_matrix(monkeypatch):
     many = clustered_sets(1300, most=40)
     expected = dpmk.DAPMK(n_jobs=1).fit_transform(many)
-    monkeypatch.setattr("dpmk.pyramid.matrix.BLOCK_SETS", 500)
+    monkeypatch.setattr("dpmk.pyramid.matching.matrix.BLOCK_SETS", 500)
     kernel = dpmk.DAPMK(n_jobs=3)
     assert_array_equal(kernel.fit_transform(many), expected)
     assert_array_equal(kernel.transform(many[::7]), expected[::7])
@@ -120,7 +120,7 @@ def test_a_value_too_large_to_bin_is_named(kernel):
         ([[["a"]]], "real numbers"),
         ([np.ones((2, 2), complex)], "real numbers"),
         ([np.ma.masked_equal([[1, 2]], 2)], "masked"),
-        ([np.broadcast_to(np.uint8(1), (2**23, 1))], "--max-features"),
+        ([np.broadcast_to(np.uint8(1), (2**23, 1))], "`max_features"),
     ],
 )
 def test_bad_sets_are_refused(sets, message):

@@ -3,7 +3,6 @@
 import numpy as np
 
 import dpmk
-from dpmk.storage.chunks import GramChunks
 
 
 def noisy_sets(n_sets, seed=0, n_classes=3):
@@ -32,5 +31,5 @@ def gram_with_values(folder, values, labels):
     """A real stored Gram, whose one chunk is then given these values."""
     dpmk.write_store(folder / "values.zarr", noisy_sets(len(values)), labels=labels)
     gram = dpmk.compute_gram(folder / "values.zarr", kernel=small_kernel(), tile_size=len(values))
-    GramChunks(gram.journal, gram.plan).write(0, 0, np.ascontiguousarray(values, np.float32))
+    gram.chunks.write(0, 0, np.ascontiguousarray(values, np.float32))
     return gram

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.evaluate.labels import Labelling, LabelTable, encode, labels_for, labels_of_both
-from dpmk.evaluate.outcome import outcome_of
+from dpmk.columns import encode
+from dpmk.evaluate.svm.outcome import outcome_of
+from dpmk.labels.joining import Labelling, labels_for, labels_of_both
+from dpmk.labels.side_table import LabelTable
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def test_a_row_never_lends_its_label_to_another_set_of_its_name(store, gram, tab
 
 
 def test_a_table_that_is_joined_on_groups_cannot_give_others():
-    with pytest.raises(dpmk.InputError, match="Drop --group-column"):
+    with pytest.raises(dpmk.InputError, match="Drop `group_column"):
         LabelTable("patients.csv", group_column="hospital", join_on="group")
 
 
@@ -88,8 +90,8 @@ def test_a_mapping_is_joined_by_id(gram):
     [
         (("id,y", "nobody,1"), "none of the sets, whose ids are like 's0-0'"),
         (("id,y", "s0-0,1", "s0-0,2"), "disagree"),
-        (("id,y,z", "s0-0,1,2"), "--label-column"),
-        (("id,y,group", "s0-0,1,2"), "--label-column"),
+        (("id,y,z", "s0-0,1,2"), "`label_column"),
+        (("id,y,group", "s0-0,1,2"), "`label_column"),
     ],
 )
 def test_an_unclear_table_is_refused(gram, table, lines, message):

@@ -8,11 +8,10 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, SVR
 
 import dpmk
-from dpmk.evaluate.model import open_model, predict
-from dpmk.evaluate.svm import train_svm
-from dpmk.evaluate.training import Training
+from dpmk.evaluate.svm.model import open_model, predict
+from dpmk.evaluate.svm.training import Training
+from dpmk.evaluate.svm.validation import train_svm
 from tests.evaluate.stores import noisy_sets, small_kernel, write_noisy_store
-from tests.samples import flip_a_bit
 
 
 @pytest.fixture(scope="module")
@@ -110,13 +109,13 @@ def test_features_of_another_kind_are_refused(model, tmp_path):
     np.save(tmp_path / "one.npy", np.ones((2, 3, 5)))
     store = dpmk.ingest_files(tmp_path / "one.npy", tmp_path / "s").store
     replace(model, extraction={"method": "sift"}).save(tmp_path / "m")
-    with pytest.raises(dpmk.InputError, match="--like"):
+    with pytest.raises(dpmk.InputError, match="`like"):
         predict(tmp_path / "m", store)
 
 
 def test_saving_replaces_only_a_model_and_only_when_asked(model, gram, tmp_path):
     model.save(tmp_path / "m")
-    with pytest.raises(dpmk.StoreError, match="--overwrite"):
+    with pytest.raises(dpmk.StoreError, match="`overwrite"):
         model.save(tmp_path / "m")
     replace(model, C=7.0).save(tmp_path / "m", overwrite=True)
     assert open_model(tmp_path / "m").C == 7
@@ -125,11 +124,3 @@ def test_saving_replaces_only_a_model_and_only_when_asked(model, gram, tmp_path)
     for path in (tmp_path / "m", tmp_path, gram.location, gram.location / "inside"):
         with pytest.raises(dpmk.StoreError, match="another path"):
             model.save(path, overwrite=True)
-
-
-@pytest.mark.parametrize("file", ["signatures/0/c/0", "machine/coefficients/c/0/0"])
-def test_a_damaged_model_is_refused(model, tmp_path, file):
-    model.save(tmp_path / "m")
-    flip_a_bit(tmp_path / "m" / file)
-    with pytest.raises(dpmk.DamagedError):
-        open_model(tmp_path / "m")

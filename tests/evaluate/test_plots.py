@@ -3,11 +3,11 @@ import pytest
 from PIL import Image
 
 import dpmk
-from dpmk.evaluate import plots
-from dpmk.evaluate.contact_sheet import plot_neighbours
-from dpmk.evaluate.ranking import rank_neighbours
-from dpmk.evaluate.retrieval import evaluate_retrieval
-from dpmk.evaluate.svm import cross_validate_svm
+from dpmk.evaluate.plots import scores as plots
+from dpmk.evaluate.plots.contact_sheet import plot_neighbours
+from dpmk.evaluate.retrieval.ranking import rank_neighbours
+from dpmk.evaluate.retrieval.scoring import evaluate_retrieval
+from dpmk.evaluate.svm.validation import cross_validate_svm
 
 AWKWARD = [r"$\nocommand{$", "_hidden", "<b>&"]
 
@@ -57,7 +57,7 @@ def test_a_contact_sheet_finds_the_images_also_after_they_moved(tmp_path):
         assert np.array_equal(axes.images[0].get_array(), Image.open(tmp_path / "images" / name))
 
     moved = (tmp_path / "images").rename(tmp_path / "moved")
-    with pytest.raises(dpmk.InputError, match="--images"):
+    with pytest.raises(dpmk.InputError, match="`images"):
         plot_neighbours(ranking)
     (moved / "b/2.png").write_text("no image any more")
     assert sum(len(axes.images) for axes in plot_neighbours(ranking, images=moved).axes) == 3

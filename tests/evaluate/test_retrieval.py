@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import dpmk
-from dpmk.evaluate.precision import score_ranking
-from dpmk.evaluate.ranking import rank_neighbours
-from dpmk.evaluate.retrieval import evaluate_retrieval
+from dpmk.evaluate.retrieval.precision import score_ranking
+from dpmk.evaluate.retrieval.ranking import rank_neighbours
+from dpmk.evaluate.retrieval.scoring import evaluate_retrieval
 from tests.evaluate.stores import gram_with_values, small_kernel
 
 

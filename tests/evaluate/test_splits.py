@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from dpmk import InputError
-from dpmk.evaluate.labels import Labelling
-from dpmk.evaluate.outcome import outcome_of
-from dpmk.evaluate.splits import Split, inner_folds
+from dpmk.evaluate.svm.outcome import outcome_of
+from dpmk.evaluate.svm.splits import Split, inner_folds
+from dpmk.labels.joining import Labelling
 
 CLASSES, GROUPS = np.arange(120) // 40, np.arange(120) // 4
 MANY = np.arange(20_000)

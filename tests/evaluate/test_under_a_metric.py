@@ -4,12 +4,12 @@ from sklearn.metrics import average_precision_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
-from dpmk.evaluate.labels import LabelTable
-from dpmk.evaluate.ranking import rank_neighbours
-from dpmk.evaluate.retrieval import evaluate_retrieval
-from dpmk.evaluate.svm import cross_validate_svm
-from dpmk.search.learning import learn_metric
-from dpmk.search.metric import apply_metric
+from dpmk.evaluate.retrieval.ranking import rank_neighbours
+from dpmk.evaluate.retrieval.scoring import evaluate_retrieval
+from dpmk.evaluate.svm.validation import cross_validate_svm
+from dpmk.labels.side_table import LabelTable
+from dpmk.metric.applying import apply_metric
+from dpmk.metric.learning import learn_metric
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,12 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
 import dpmk
-from dpmk.evaluate import memory
-from dpmk.evaluate.labels import Labelling
-from dpmk.evaluate.linear_svm import LinearLearner
-from dpmk.evaluate.outcome import outcome_of
-from dpmk.evaluate.svm import cross_validate_svm
-from dpmk.evaluate.training import Training
+from dpmk.evaluate.svm import memory
+from dpmk.evaluate.svm.linear import LinearLearner
+from dpmk.evaluate.svm.outcome import outcome_of
+from dpmk.evaluate.svm.training import Training
+from dpmk.evaluate.svm.validation import cross_validate_svm
+from dpmk.labels.joining import Labelling
 from tests.evaluate.stores import gram_with_values, small_kernel
 
 
@@ -96,7 +96,7 @@ def test_a_quantity_is_regressed_in_any_unit(store, gram, landmarks):
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_the_linear_solver_finds_liblinears_machines(monkeypatch, class_weight):
     monkeypatch.setattr(
-        "dpmk.evaluate.linear_svm._BAND_VALUES", 1
+        "dpmk.evaluate.svm.linear._BAND_VALUES", 1
     )  # so that threads share the work
     rng = np.random.default_rng(0)
     features = (rng.normal(size=(1500, 12)) / np.arange(1, 13)).astype(np.float32)
@@ -117,8 +117,8 @@ def test_landmarks_from_a_store_and_from_its_gram_agree(store, gram):
 
 
 def test_a_matrix_too_large_for_memory_is_refused_with_a_pointer(gram, monkeypatch):
-    monkeypatch.setattr("dpmk.evaluate.kernel_svm._BYTES_PER_PAIR", memory.usable_memory() / 4000)
-    with pytest.raises(dpmk.InputError, match=r"90 sets needs .* --landmarks"):
+    monkeypatch.setattr("dpmk.evaluate.svm.exact._BYTES_PER_PAIR", memory.usable_memory() / 4000)
+    with pytest.raises(dpmk.InputError, match=r"90 sets needs .* `landmarks"):
         cross_validate_svm(gram)
 
 
@@ -143,7 +143,7 @@ def test_bad_options_are_refused(gram, options, message):
 
 
 def test_results_that_are_not_square_matrices_are_refused(rectangle, top_five):
-    for result, cure in ((rectangle, "dpmk predict"), (top_five, "without --top-k")):
+    for result, cure in ((rectangle, "`predict`"), (top_five, "Compute the whole matrix")):
         with pytest.raises(dpmk.InputError, match=cure):
             cross_validate_svm(result)
 

@@ -76,7 +76,7 @@ def test_features_are_found_by_their_usual_name(save, sets, read):
 
 def test_key_picks_among_arrays(save, sets, read):
     path = save(sift=sets[0], places=np.ones((6, 2)))
-    with pytest.raises(InputError, match=r"--key, from .*'sift' \(6, 4\)"):
+    with pytest.raises(InputError, match=r"`key`, from .*'sift' \(6, 4\)"):
         read(path)
     assert read(path, key="sift") == {path.name: sets[0].tolist()}
     assert read(path, key="sift", transpose=True) == {path.name: sets[0].T.tolist()}
@@ -121,7 +121,7 @@ def test_lengths_may_be_in_a_file_of_their_own(source, sets, read):
 @pytest.mark.parametrize("order", [1, -1])
 def test_zero_rows_without_lengths_are_ambiguous(source, sets, read, order):
     np.save(source / "x.npy", batch := padded(sets)[:, ::order])
-    with pytest.raises(InputError, match=r"set 1 .* all-zero row.*--padding 0"):
+    with pytest.raises(InputError, match=r"set 1 .* all-zero row.*`padding=0`"):
         read(source)
     assert list(read(source, padding=0).values()) == lists(s[::order] for s in sets)
     assert list(read(source, padding="none").values()) == batch.tolist()
@@ -130,7 +130,7 @@ def test_zero_rows_without_lengths_are_ambiguous(source, sets, read, order):
 def test_files_padded_to_one_size_are_ambiguous(source, sets, read):
     for number, features in enumerate(padded(sets)):
         np.save(source / f"{number}.npy", features)
-    with pytest.raises(InputError, match=r"1\.npy.*--padding 0"):
+    with pytest.raises(InputError, match=r"1\.npy.*`padding=0`"):
         read(source)
     assert list(read(source, padding=0).values()) == lists(sets)
 
@@ -153,7 +153,7 @@ def test_side_arrays_that_do_not_fit_are_refused(source, sets, read, sides, mess
 
 def test_a_mask_of_something_else_can_be_passed_over(source, sets, read):
     np.savez(source / "x.npz", features=sets[0], mask=np.ones((9, 9)))
-    with pytest.raises(InputError, match="--padding none"):
+    with pytest.raises(InputError, match="`padding='none'`"):
         read(source)
     assert read(source, padding="none") == {"x.npz": sets[0].tolist()}
 
@@ -180,7 +180,7 @@ def test_hloc_descriptors_are_columns_even_in_a_square_set(source, sets, ingest)
 
 def test_keypoints_show_when_descriptors_are_rows(source, sets, read):
     save_hdf5(source / "f.h5", **{"a/descriptors": sets[0], "a/keypoints": np.ones((6, 2))})
-    with pytest.raises(InputError, match="--no-transpose"):
+    with pytest.raises(InputError, match="`transpose=False`"):
         read(source)
     assert read(source, transpose=False) == {"a": sets[0].tolist()}
 

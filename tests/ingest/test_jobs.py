@@ -7,10 +7,10 @@ import pytest
 import dpmk
 from dpmk.cluster.connect import connect
 from dpmk.cluster.settings import ClusterSettings
-from dpmk.ingest import filling, reading
+from dpmk.ingest import appending, reading
 from dpmk.ingest.api import ingest_files
 from dpmk.ingest.readers import numpy as numpy_reader
-from dpmk.storage import feature_writer
+from dpmk.storage.features import writer as feature_writer
 
 
 def save_files(folder, numbers):
@@ -45,7 +45,7 @@ def files_read(monkeypatch):
 @pytest.fixture
 def eager_checkpoints(monkeypatch):
     monkeypatch.setattr(feature_writer, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(filling, "_BATCH_SECONDS", 0)
+    monkeypatch.setattr(appending, "_BATCH_SECONDS", 0)
 
 
 def test_order_is_kept_on_a_cluster_and_among_large_files(source, store, monkeypatch, files_read):
@@ -105,7 +105,7 @@ def test_a_stopped_ingest_goes_on_from_its_checkpoint(
     else:
         with pytest.raises(dpmk.StoreError, match="unfinished"):
             dpmk.open_store(store)
-    with pytest.raises(dpmk.StoreError, match="--append"):
+    with pytest.raises(dpmk.StoreError, match="`append"):
         ingest_files(source, store)
     files_read.clear()
     result = ingest_files(source, store, append=True, skip_bad=True)
@@ -150,7 +150,7 @@ def test_bad_sets_are_listed(source, store):
 def test_repeated_ids_are_refused_or_told_apart(source, store, sets):
     for name in ("a.npz", "b.npz"):
         np.savez(source / name, *sets[:2])
-    with pytest.raises(dpmk.InputError, match=r"a\.npz and .*b\.npz.*--file-in-id"):
+    with pytest.raises(dpmk.InputError, match=r"a\.npz and .*b\.npz.*`file_in_id"):
         ingest_files(source, store, skip_bad=True)
     ids = ingest_files(source, store, file_in_id=True).store.ids.tolist()
     assert ids == ["a.npz:arr_0", "a.npz:arr_1", "b.npz:arr_0", "b.npz:arr_1"]
@@ -159,8 +159,8 @@ def test_repeated_ids_are_refused_or_told_apart(source, store, sets):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grid_step": 8}, "--grid-step is for images"),
-        ({"id_column": 0}, "--id-column is for tables"),
+        ({"grid_step": 8}, "`grid_step` is for images"),
+        ({"id_column": 0}, "`id_column` is for tables"),
         ({"grid_points": 200}, "square"),
         ({"label_pattern": "("}, "regular expression"),
         ({"colour": True}, "no option 'colour'"),

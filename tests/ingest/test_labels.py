@@ -65,7 +65,7 @@ def test_a_side_table_may_be_parquet_and_give_groups(source, ingest):
     [
         ("id,label\napple3-090,a\ncow1-090,b\n", "no row for 'all/apple3-180.npy'"),
         ("id,label\ncow1-090,a\ncow1-090,b\n", "rows for 'cow1-090' disagree"),
-        ("id,age,kind\ncow1-090,1,b\n", "--label-column"),
+        ("id,age,kind\ncow1-090,1,b\n", "`label_column"),
     ],
 )
 def test_a_side_table_that_does_not_fit_is_refused(joined, content, message):
@@ -112,7 +112,7 @@ def test_a_query_without_the_label_column_does_not_get_its_ids_as_labels(tmp_pat
     train.write_text("1,7,0.5,2.5\n0,8,1.5,3.5\n")
     query.write_text("5,0.5,2.5\n6,0.5,3.5\n")
     like = ingest(train, header=False, label_column=0, id_column=1).store.location
-    with pytest.raises(InputError, match="give --id-column"):
+    with pytest.raises(InputError, match="give `id_column"):
         ingest(query, like=like)
     store = ingest(query, like=like, id_column=0).store
     assert (store.ids.tolist(), store.labels) == (["5", "6"], None)
@@ -123,6 +123,6 @@ def test_a_query_can_say_that_it_has_no_label_column(tmp_path, ingest):
     train.write_text("7,1,0.5,2.5\n8,0,1.5,3.5\n")
     query.write_text("5,0.5,2.5\n5,1.5,3.5\n")
     like = ingest(train, header=False, id_column=0, label_column=1).store.location
-    with pytest.raises(InputError, match="--label-column '' if it has no labels"):
+    with pytest.raises(InputError, match="`label_column=''` if it has no labels"):
         ingest(query, like=like)
     assert ingest(query, like=like, label_column="").store[0].shape == (2, 2)

@@ -65,10 +65,10 @@ def test_labels_and_groups_come_from_columns(table, ingest):
 @pytest.mark.parametrize(
     ("content", "message", "cure"),
     [
-        (ROWS, "line 1 .*--no-header", {"header": False}),
-        ("a,b,400,410\n" + ROWS, "line 1 .*--header", {"header": True}),
-        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
-        ("3,2\n" + CLEAN, "skip-lines", {"skip_lines": 1}),
+        (ROWS, "line 1 .*`header=False`", {"header": False}),
+        ("a,b,400,410\n" + ROWS, "line 1 .*`header=True`", {"header": True}),
+        (CLEAN.encode("utf-16"), "`encoding", {"encoding": "utf-16"}),
+        ("3,2\n" + CLEAN, "skip_lines", {"skip_lines": 1}),
         (
             each_line(lambda x: x + (",row_id" if "bag" in x else ",9")),
             "'row_id'",
@@ -84,7 +84,7 @@ def test_an_ambiguous_table_names_the_flag_that_settles_it(table, read, content,
 
 def test_a_comma_that_may_mark_thousands_is_ambiguous(table, read):
     path = table("bag;x\na;1,234\n")
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="`decimal"):
         read(path, id_column="bag")
     assert read(path, id_column="bag", decimal=",") == {"a": [[1.234]]}
 
@@ -117,7 +117,7 @@ def test_an_index_or_a_label_does_not_become_a_feature(table, read):
         read(table("".join(rows)), **bare)
     with pytest.raises(InputError, match="column 3 has one whole number for each set"):
         read(table("".join(rows)), **bare, ignore_columns=0)
-    with pytest.raises(InputError, match="--id-column"):
+    with pytest.raises(InputError, match="`id_column"):
         read(table("x,y\n1,2\n"))
     assert read(table("".join(rows)), **bare, feature_columns="2-2") == expected
 
@@ -200,7 +200,7 @@ def test_parquet_tensors_are_sets(source, sets, read):
         ({"x": [1, None]}, "row 1 has a missing"),
         ({"v": [[1.0, 2.0], [3.0]]}, "differ in length"),
         ({"v": [[[1.0]], None]}, "row 1 has no features"),
-        ({"v": [[1.0], [2.0]], "w": [[1.0], [2.0]]}, "--key"),
+        ({"v": [[1.0], [2.0]], "w": [[1.0], [2.0]]}, "`key"),
         ({"x": [2**53 + 1, 1], "y": [0.5, 0.5]}, "not in range"),
     ],
 )

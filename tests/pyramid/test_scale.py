@@ -5,8 +5,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 
 import dpmk
-from dpmk.pyramid import sample, scale
-from dpmk.pyramid.sets import as_sets, offsets_of
+from dpmk.blocks import offsets_of
+from dpmk.pyramid.grids import sample, scale
+from dpmk.pyramid.sets import as_sets
 from tests.samples import clustered_sets
 
 KERNELS = [dpmk.DAPMK, dpmk.PMK]

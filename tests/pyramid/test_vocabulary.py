@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dpmk
-from dpmk.pyramid import vocabulary
+from dpmk.pyramid.grids import vocabulary
 from tests import oracle
 from tests.samples import clustered_sets, labels_of
 
@@ -147,7 +147,7 @@ def test_bad_input_is_named(monkeypatch):
         dpmk.VocabularyPMK(n_trees=0).fit(sets)
     with pytest.raises(dpmk.InputError, match=r"set 0, row 1 .* too large"):
         dpmk.VocabularyPMK().fit(sets).transform([[[0] * 6, [1e200] * 6]])
-    monkeypatch.setattr(vocabulary, "MAX_GRID_VALUES", 1000)
+    monkeypatch.setattr("dpmk.pyramid.grids.parameters.MAX_GRID_VALUES", 1000)
     with pytest.raises(dpmk.InputError, match="fewer trees"):
         dpmk.VocabularyPMK(n_trees=10_000).fit(sets)
 
@@ -155,11 +155,11 @@ def test_bad_input_is_named(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--kernel vocabulary --finest-side 2", "no finest side"),
-        ("--kernel vocabulary --components 2", "belongs to dapmk"),
-        ("--branching 3", "--kernel vocabulary"),
-        ("--kernel pmk --binarize", "Only the vocabulary"),
-        ("--balance 0.5", "Only the vocabulary"),
+        ("--kernel vocabulary --finest-side 2", "--finest-side does not belong"),
+        ("--kernel vocabulary --components 2", "--components does not belong"),
+        ("--branching 3", "to --kernel dapmk"),
+        ("--kernel pmk --binarize", "to --kernel pmk"),
+        ("--balance 0.5", "--balance does not belong"),
         ("--kernel vocabulary --balance nan", "from 0 to 1"),
         ("--kernel vocabulary --balance 1 --binarize", "Drop one"),
     ],

@@ -3,8 +3,8 @@ import pytest
 from distributed import Client
 
 import dpmk
-from dpmk.search import tasks
-from dpmk.storage import index as stored
+from dpmk.cluster.partitions import Piece
+from dpmk.storage.publishing.publication import Publication
 from tests.samples import clustered_sets
 from tests.search.samples import KERNEL, best_of, kernel_between
 
@@ -37,7 +37,7 @@ def test_a_grown_store_adds_only_its_new_sets(index):
 
 def test_another_store_is_appended_once(index):
     dpmk.write_store("b.zarr", SETS[40:], ids=IDS[40:], groups=["g"] * 20)
-    with pytest.raises(dpmk.StoreError, match="--append"):
+    with pytest.raises(dpmk.StoreError, match="`append"):
         dpmk.build_index("b.zarr", "index.zarr")
     for store, n_added in (("b.zarr", 20), ("b.zarr", 0), ("a.zarr", 0)):
         assert dpmk.build_index(store, "index.zarr", append=True).n_added == n_added
@@ -58,7 +58,7 @@ def test_stores_without_ids_that_grow_in_turn_are_numbered_on(tmp_path):
 @pytest.mark.parametrize(
     ("sets", "ids", "options", "message"),
     [
-        (SETS[40:], IDS[39:59], {"append": True}, "'set 39' already"),
+        (SETS[40:], IDS[39:59], {"append": True}, "share the id 'set 39'"),
         ([SETS[0] + 1, *SETS[1:]], IDS, {}, "does not start with"),
         (SETS[:30], IDS[:30], {}, "does not start with"),
         ([np.ones((2, 3))], ["new"], {"append": True}, "dimension 3"),
@@ -83,17 +83,17 @@ def stop(*_, **__):
 def test_a_stopped_job_harms_nothing_and_resumes(index, monkeypatch, options):
     dpmk.write_store("b.zarr", SETS[40:], ids=IDS[40:])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stored.arrays, "write_header", stop)
+        patch.setattr(Publication, "commit", stop)
         dpmk.build_index("b.zarr", "index.zarr", KERNEL, **options)
     assert_holds(SETS[:40])
-    monkeypatch.setattr(tasks, "sign", None)  # the stopped job's parts must serve
+    monkeypatch.setattr(Piece, "sign", None)  # the stopped job's parts must serve
     dpmk.build_index("b.zarr", "index.zarr", KERNEL, **options)
     index = assert_holds(SETS if "append" in options else SETS[40:])
-    assert len((index.location / "versions").names()) == 2  # one, and the group's metadata
+    assert len((index.location / "signatures").names()) == 2 + ("append" in options)
 
 
 def test_an_unfinished_index_is_refused(index, monkeypatch):
-    monkeypatch.setattr(stored, "commit", stop)
+    monkeypatch.setattr(Publication, "commit", stop)
     with pytest.raises(KeyboardInterrupt):
         dpmk.build_index("a.zarr", "new.zarr")
     with pytest.raises(dpmk.StoreError, match="unfinished"):

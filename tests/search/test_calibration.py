@@ -1,20 +1,16 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import dpmk
-from dpmk.search.calibration import Calibration, Job
+from dpmk.search.calibration import Calibration
+from tests.samples import clustered_sets
 from tests.search.samples import KERNEL
 
 MEASURED = Calibration(
     candidates=[64, 128, 256],
     recall=[0.9, 0.97, 0.99],
     recall_without_copies=[0.8, 0.92, 0.96],
-    seconds=[1e-3, 1.5e-3, 2e-3],
-    exact_seconds={"lone": 1e-7, "further": 1e-8, "load": 1e-5},
 )
-JOB = Job(100_000, 1, 10, 256, n_streamed=0, exact_threads=1, is_only_search=False)
 
 
 def test_the_default_reaches_the_wanted_recall_by_the_lower_measure():
@@ -23,20 +19,30 @@ def test_the_default_reaches_the_wanted_recall_by_the_lower_measure():
 
 
 @pytest.mark.parametrize(
-    ("change", "hashes"),
+    ("n_queries", "candidates", "options", "method"),
     [
-        ({}, True),
-        ({"n_sets": 10_000}, False),
-        ({"n_queries": 500}, False),
-        ({"exact_threads": 8}, False),
-        ({"n_candidates": 64}, False),
-        ({"k": 100}, False),
-        ({"n_sets": 10_000, "n_streamed": 10_000}, True),
-        ({"n_sets": 10_000, "n_streamed": 10_000, "is_only_search": True}, False),
+        (1, 256, {}, "hash"),
+        (1, 400, {}, "exact"),
+        (50, 256, {}, "exact"),
+        (1, 256, {"n_jobs": 8}, "exact"),
+        (1, 64, {}, "exact"),
+        (1, 256, {"memory": 0}, "exact"),
     ],
+    ids=["lone", "many candidates", "batch", "many cores", "low recall", "nothing kept"],
 )
-def test_auto_hashes_only_where_that_is_faster_and_accurate(change, hashes):
-    assert MEASURED.favours_hashing(replace(JOB, **change)) is hashes
+def test_auto_hashes_only_where_that_is_faster_and_accurate(
+    path, monkeypatch, n_queries, candidates, options, method
+):
+    monkeypatch.setattr("dpmk.search.index._SETS_SCANNED_FOR_A_CANDIDATE", 2)
+    index = dpmk.open_index(path, **{"n_jobs": 1} | options)
+    index.calibration = MEASURED
+    assert index.search(clustered_sets(n_queries), candidates=candidates).method == method
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    store = dpmk.write_store(tmp_path_factory.mktemp("auto") / "sets", clustered_sets(600))
+    return dpmk.build_index(store, kernel=KERNEL, n_bits=64).location
 
 
 def test_near_copies_in_the_index_do_not_flatter_its_recall(tmp_path):

@@ -3,9 +3,9 @@ import pytest
 import xxhash
 
 import dpmk
-from dpmk.pyramid.by_set import split
-from dpmk.pyramid.matrix import sign_sets
+from dpmk.pyramid.matching.matrix import sign_sets
 from dpmk.pyramid.sets import as_sets
+from dpmk.pyramid.signing.by_set import split
 from dpmk.search import codes
 from tests.samples import clustered_sets
 
@@ -37,7 +37,7 @@ def test_codes_estimate_the_kernel(n_bits):
     matrix = kernel.fit_transform(SETS)
     projections = project(kernel.grids_, SETS, n_bits)
     centre = projections.mean(axis=0)
-    coded = codes.encode(projections, centre)
+    coded = codes.codes_of(projections, centre)
     estimates = [
         codes.estimate(projection - centre, *coded.values(), np.arange(25)) + projection @ centre
         for projection in projections

@@ -1,13 +1,13 @@
 import pickle
+import shutil
 import sys
-import threading
 
 import numpy as np
 import pytest
 
 import dpmk
 from dpmk.search import exact, hamming
-from dpmk.storage import records
+from dpmk.storage.publishing.published import Published
 from tests import oracle
 from tests.samples import clustered_sets, flip_a_bit, labels_of
 from tests.search.samples import KERNEL, best_of, kernel_between
@@ -47,7 +47,7 @@ def test_hashing_all_candidates_equals_exact_search_to_the_bit(index, matrix):
     np.testing.assert_array_equal(found, best_of(matrix, 7))
 
 
-def test_threads_that_share_one_query_change_nothing(index):
+def test_threads_change_nothing(index):
     alone, shared = (dpmk.open_index(index.location, n_jobs=n_jobs) for n_jobs in (1, 3))
     for query in QUERIES[:5]:
         found = [one.search([query], 150, "hash", candidates=150) for one in (alone, shared)]
@@ -148,28 +148,31 @@ def test_bad_queries_are_refused(index, arguments, options, message):
         index.search(*arguments, **options)
 
 
-def test_opening_and_hashing_read_no_partition_of_signatures(tmp_path):
-    build(tmp_path, SETS[:50])
-    for file in tmp_path.glob("index.zarr/parts/*/signatures/c/0"):
-        file.unlink()
-    index = dpmk.open_index(tmp_path / "index.zarr")
-    assert index.search(SETS[:2], 1, "hash").positions.tolist() == [[0], [1]]
+def test_hashing_reads_only_its_candidates_partitions(index, tmp_path):
+    path = shutil.copytree(index.location.path, tmp_path / "index")
+    shutil.rmtree(path / Published.find(index.location).manifest["signatures/1"]["path"])
+    found = dpmk.open_index(path).search(SETS[:2], 1, "hash", candidates=1)
+    assert found.positions.tolist() == [[0], [1]]
 
 
-def test_records_are_read_when_no_more_files_can_be_mapped(index, matrix, monkeypatch):
-    monkeypatch.setattr(records, "_FREE_MAPS", threading.Semaphore(0))
-    found = pickle.loads(pickle.dumps(index)).search(QUERIES[:3], 7, "hash", candidates=700)
+def test_hashing_needs_no_memory_for_signatures(index, matrix):
+    found = dpmk.open_index(index.location, memory=0).search(QUERIES[:3], 7, "hash", candidates=700)
     np.testing.assert_array_equal(found, best_of(matrix[:3], 7))
 
 
-@pytest.mark.parametrize("member", ["signatures", "records", "codes"])
+def test_a_pickled_index_searches_alike(index):
+    copy = pickle.loads(pickle.dumps(index))
+    np.testing.assert_array_equal(copy.search(QUERIES[:3]), index.search(QUERIES[:3]))
+
+
+@pytest.mark.parametrize("member", ["signatures/*", "parts/*/codes"])
 def test_damage_is_found_and_overwriting_mends_it(tmp_path, member):
     index = build(tmp_path, SETS[:50])
     assert dpmk.verify(index.location) == []
-    flip_a_bit(next(tmp_path.glob(f"index.zarr/parts/*/{member}/c/0")))
+    flip_a_bit(next(tmp_path.glob(f"index.zarr/{member}/c/0")))
     assert len(dpmk.verify(index.location)) == 1
-    with pytest.raises(dpmk.DamagedError, match="--overwrite"):
-        index.search(QUERIES, 3, "exact" if member == "signatures" else "hash")
+    with pytest.raises(dpmk.DamagedError, match="`overwrite"):
+        index.search(QUERIES, 3, "exact" if "signatures" in member else "hash")
     dpmk.build_index(tmp_path / "sets.zarr", index.location, KERNEL, n_bits=1024, overwrite=True)
     assert dpmk.verify(index.location) == []
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dpmk.search.itml import Pairs, learn_kernel, learn_matrix
-from dpmk.search.spaces import KernelSpace
+from dpmk.metric.itml import Pairs, learn_kernel, learn_matrix
+from dpmk.metric.spaces import KernelSpace
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(40, 5)) * [1, 2, 3, 1, 0.5] + 2

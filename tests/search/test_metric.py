@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.pyramid.by_set import split
-from dpmk.pyramid.matrix import sign_sets
+from dpmk.pyramid.matching.matrix import sign_sets
 from dpmk.pyramid.sets import as_sets
+from dpmk.pyramid.signing.by_set import split
 from dpmk.search.codes import Projector
 from tests.search.samples import KERNEL, best_of, distracted_sets
 
@@ -81,7 +81,7 @@ def test_seen_sets_are_known_in_another_store_whatever_their_id_and_order(run, t
     assert learned.seen.tolist() == [False, True, False]
     np.testing.assert_array_equal(learned.column_seen, run.learned.seen)
     np.testing.assert_allclose(learned.to_numpy(), run.learned.to_numpy([200, 7, 201]), atol=1e-5)
-    with pytest.raises(dpmk.InputError, match="--grids"):
+    with pytest.raises(dpmk.InputError, match="`grids"):
         dpmk.apply_metric(dpmk.compute_gram(store, kernel=KERNEL), run.metric)
 
 
@@ -142,7 +142,7 @@ def test_bad_requests_are_refused_and_write_nothing(run, tmp_path, options, mess
 
 def test_only_a_metric_is_replaced_and_only_when_asked(run, tmp_path):
     first = dpmk.learn_metric(run.gram, tmp_path / "metric", max_basis=20)
-    with pytest.raises(dpmk.StoreError, match="--overwrite"):
+    with pytest.raises(dpmk.StoreError, match="`overwrite"):
         dpmk.learn_metric(run.gram, first.location)
     dpmk.learn_metric(run.gram, first.location, max_basis=30, overwrite=True)
     assert len(dpmk.open_metric(first.location).basis) == 30

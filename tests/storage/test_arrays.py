@@ -3,8 +3,10 @@ import pytest
 import zarr
 
 from dpmk import DamagedError, StoreError
-from dpmk.storage import arrays
-from dpmk.storage.location import Location
+from dpmk.storage.files import arrays
+from dpmk.storage.files.location import Location
+from dpmk.storage.publishing.header import FORMAT_VERSION, read_header, write_header
+from dpmk.storage.publishing.publication import check_place
 from tests.samples import flip_a_bit
 
 
@@ -46,24 +48,24 @@ def test_raw_chunks_are_what_zarr_would_have_written(root):
     np.testing.assert_array_equal(zarr.open_array(root.path, mode="r")[:], values)
 
     zarr.open_array(root.path, mode="r+")[:] = values + 1
-    np.testing.assert_array_equal(arrays.read_chunk(root / "c/0/0", np.float32, (2, 3)), values + 1)
+    assert arrays.read_chunk(root / "c/0/0", 24)[0].tobytes() == (values + 1).tobytes()
     with pytest.raises(DamagedError):
-        arrays.read_chunk(root / "c/0/0", np.float32, (2, 2))
+        arrays.read_chunk(root / "c/0/0", 16)
 
 
 def test_a_later_format_is_refused(root):
-    arrays.write_header(root, "gram", format=arrays.FORMAT_VERSION + 1)
+    arrays.write_group(root, {"dpmk": {"kind": "gram", "format": FORMAT_VERSION + 1}})
     with pytest.raises(StoreError, match="Upgrade dpmk"):
-        arrays.read_header(root)
+        read_header(root)
 
 
 def test_only_an_empty_place_or_one_of_the_same_kind_may_be_written(root):
     (root / ".DS_Store").write(b"")
-    assert not arrays.check_output(root, ["gram"], [])
+    assert not check_place(root, "gram")
     arrays.write_group(root)
     with pytest.raises(StoreError, match="dpmk did not write"):
-        arrays.check_output(root, ["gram"], None)
-    arrays.write_header(root, "gram")
-    assert arrays.check_output(root, ["gram"], [])
+        check_place(root, "gram")
+    write_header(root, {"kind": "gram", "finished": None})
+    assert check_place(root, "gram")
     with pytest.raises(StoreError, match="a gram store"):
-        arrays.check_output(root, ["features"], None)
+        check_place(root, "features")

@@ -9,9 +9,9 @@ import pytest
 import zarr
 
 import dpmk
-from dpmk.storage import growing
-from dpmk.storage.feature_writer import open_writer
-from dpmk.storage.location import Location
+from dpmk.storage.features.writer import open_writer
+from dpmk.storage.files import growing
+from dpmk.storage.files.location import Location
 
 
 @pytest.fixture(autouse=True)
@@ -167,8 +167,8 @@ def test_a_second_writer_is_refused(tmp_path):
 
 
 KILLED_WRITER = """
-import os, sys, numpy, dpmk, dpmk.storage.growing
-dpmk.storage.growing.CHUNK_BYTES = 96
+import os, sys, numpy, dpmk, dpmk.storage.files.growing
+dpmk.storage.files.growing.CHUNK_BYTES = 96
 def sets():
     yield numpy.ones((50, 3), "f4")
     os.kill(os.getpid(), 9)

@@ -61,7 +61,7 @@ def test_plain_zarr_dask_and_xarray_read_it(gram, matrix):
     path = gram.location.path
     group = zarr.open_group(path, mode="r")
     assert (group["gram"].dtype, np.isnan(group["gram"].fill_value)) == (np.float32, True)
-    assert group.attrs["dpmk"]["format"] == 1
+    assert group.attrs["dpmk"]["format"] == 2
     assert len(dict(group.members(max_depth=None))) > len(list(group))
     np.testing.assert_array_equal(group["gram"][:], matrix)
     np.testing.assert_array_equal(dask.array.from_zarr(str(path), component="gram"), matrix)

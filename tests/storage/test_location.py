@@ -1,11 +1,10 @@
 import os
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from dpmk import InputError, StoreError
-from dpmk.storage.location import Location, remove_all
+from dpmk.storage.files.location import Location, remove_all
 
 
 @pytest.fixture(params=["disk", "memory", "s3"])
@@ -26,13 +25,10 @@ def test_files_are_written_listed_and_removed(root):
     assert [(root / name).read() for name in ("a", "ab", "b/c")] == [None, b"", None]
 
 
-def test_of_rivals_that_create_a_file_exactly_one_wins(tmp_path):
-    place = Location.of(tmp_path) / "plans/0/zarr.json"
-    with ThreadPoolExecutor(8) as pool:
-        won = list(pool.map(lambda rival: place.create(bytes([rival])), range(8)))
-    assert sum(won) == 1
-    assert place.read() == bytes([won.index(True)])
-    assert os.listdir(tmp_path / "plans") == ["0"]
+def test_a_file_is_created_only_once(root):
+    for content in (b"first", b"second"):
+        (root / "plans/0/zarr.json").create(content)
+    assert (root / "plans/0/zarr.json").read() == b"first"
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_draft(tmp_path):

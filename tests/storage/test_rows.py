@@ -8,8 +8,8 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 
 import dpmk
 from dpmk.errors import DamagedError
-from dpmk.storage.location import Location
-from dpmk.storage.rows import RowReader
+from dpmk.storage.files.location import Location
+from dpmk.storage.files.rows import RowReader
 from tests.samples import flip_a_bit
 
 VALUES = np.arange(23 * 4, dtype=np.float32).reshape(23, 4) * (np.arange(23) // 5 != 2)[:, None]
@@ -46,7 +46,7 @@ def test_every_layout_reads_as_zarr_reads_it(tmp_path, name):
 @pytest.mark.parametrize("name", ["default", "raw", "checksummed", "v2"])
 def test_the_usual_layouts_need_no_zarr_pipeline(tmp_path, monkeypatch, name):
     reader = reader_of(tmp_path / "a", LAYOUTS[name])
-    monkeypatch.delattr("dpmk.storage.rows.read_selection")
+    monkeypatch.delattr("dpmk.storage.files.rows.read_selection")
     assert_array_equal(reader.read(2, 10), VALUES[2:10])
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dpmk.columns import as_text
 from dpmk.errors import InputError
 from dpmk.ingest.arrays.cutting import as_lengths, cut_flat, cut_padded, row_bytes, strip_padding
 from dpmk.ingest.arrays.npy import UNNAMED, open_numpy
-from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, check_set_bytes, folder_of, tidy
+from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, check_set_bytes, folder_of
 from dpmk.ingest.options import Options
 from dpmk.pyramid.sets import REAL_KINDS, as_set
 
@@ -90,7 +91,7 @@ def _candidates(arrays: Arrays, options: Options) -> list[str]:
     is_one_thing = any(name in arrays for name in ("lengths", "offsets", "mask"))
     has_points = any(name in keys for name in _POINT_NAMES)  # which may or may not be meant
     if not keys or has_points or (len(keys) > 1 and (is_one_thing or not are_alike)):
-        raise InputError(f"choose its features with --key, from {_listed(arrays)}.")
+        raise InputError(f"choose its features with `key`, from {_listed(arrays)}.")
     if len(keys) > 1:  # a set that was saved in another shape must be reported, not dropped
         return [
             n for n, a in others.items() if n in keys or (a.shape and a.dtype.kind in REAL_KINDS)
@@ -108,13 +109,13 @@ def _array_per_set(
     arrays: Arrays, keys: list[str], prefix: str, options: Options
 ) -> Iterator[Finding]:
     if options.lengths or options.mask:
-        raise InputError(f"choose its features with --key, from {_listed(arrays)}.")
+        raise InputError(f"choose its features with `key`, from {_listed(arrays)}.")
     labels, groups = (
         _texts(_side(role, arrays, options), role, len(keys)) for role in ("labels", "groups")
     )
     transposed = bool(options.transpose)
     for place, key in enumerate(keys):
-        name = prefix + tidy(key)
+        name = prefix + as_text(key)
         label, group = labels[place] if labels else folder_of(name), groups[place] if groups else ""
         try:
             found = FoundSet(name, _whole(arrays[key], name, options, transposed), label, group)
@@ -144,7 +145,7 @@ def _side(role: str, arrays: Arrays, options: Options, stack: ExitStack | None =
     if given in arrays:
         return arrays[given]
     if stack is None or not os.path.isfile(given):
-        raise InputError(f"--{role} {given} is no file, and none of {_listed(arrays)}.")
+        raise InputError(f"`{role}={given!r}` is no file, and none of {_listed(arrays)}.")
     if given.lower().endswith(".npy"):
         return stack.enter_context(open_numpy(given))[UNNAMED]
     return np.loadtxt(given, encoding="utf-8-sig", ndmin=1 if role == "lengths" else 2)
@@ -205,7 +206,7 @@ def _check_orientation(array: Any, arrays: Arrays, transposed: bool) -> None:
     if size not in points.shape and dimension == points.shape[0]:
         raise InputError(
             f"its features have shape {array.shape} for {dimension} keypoints. "
-            f"Give {'--no-transpose' if transposed else '--transpose'}."
+            f"Give `transpose={not transposed}`."
         )
 
 
@@ -214,7 +215,7 @@ def _texts(array: Any, role: str, count: int) -> list[str] | None:
         return None
     if np.prod(array.shape) != count:
         raise InputError(f"it has {count:,} sets, but its {role} have shape {array.shape}.")
-    return [tidy(value) for value in _load(array).ravel().tolist()]
+    return [as_text(value) for value in _load(array).ravel().tolist()]
 
 
 def _named(

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.errors import InputError
 from dpmk.ingest.findings import BATCH_BYTES, check_set_bytes
 from dpmk.ingest.options import Options
-from dpmk.pyramid.sets import offsets_of
 
 
 def row_bytes(array: Any) -> int:
@@ -32,24 +32,13 @@ def cut_flat(array: Any, lengths: np.ndarray) -> Iterator[np.ndarray]:
         )
     offsets, width = offsets_of(lengths), row_bytes(array)
     check_set_bytes(int(lengths.max(initial=0)) * width, str(lengths.argmax()))
-    for first, last in batches_of(offsets, BATCH_BYTES // width):
-        rows = array[int(offsets[first]) : int(offsets[last])]
-        yield from split_rows(rows, offsets[first : last + 1])
+    for sets in group_into_blocks((lengths, BATCH_BYTES // width)):
+        rows = array[int(offsets[sets.start]) : int(offsets[sets.stop])]
+        yield from split_rows(rows, lengths[sets])
 
 
-def batches_of(offsets: np.ndarray, most_rows: int) -> Iterator[tuple[int, int]]:
-    """Runs of sets with at most so many rows, or of one set that has more."""
-    first = 0
-    while first < len(offsets) - 1:
-        last = int(np.searchsorted(offsets, offsets[first] + most_rows, side="right")) - 1
-        last = max(last, first + 1)
-        yield first, last
-        first = last
-
-
-def split_rows(rows: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
-    edges = (offsets - offsets[0]).tolist()
-    return [rows[start:stop] for start, stop in pairwise(edges)]
+def split_rows(rows: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    return [rows[start:stop] for start, stop in pairwise(offsets_of(sizes).tolist())]
 
 
 def cut_padded(
@@ -62,7 +51,7 @@ def cut_padded(
     if mask is not None and tuple(mask.shape) not in ((n_sets, size), (n_sets, size, 1)):
         raise InputError(
             f"its mask has shape {mask.shape}, but must be {(n_sets, size)}. "
-            "If it does not mark padding, give --padding none."
+            "If it does not mark padding, give `padding='none'`."
         )
     check_set_bytes(row_bytes(array), "0")
     step = max(BATCH_BYTES // row_bytes(array), 1)
@@ -98,7 +87,7 @@ def _shortened(sets: np.ndarray, lengths: np.ndarray, first: int) -> Iterator[np
         if length and n_padding and not values[:n_padding].any() and values[-1].any():
             raise InputError(
                 f"set {place} seems padded at its start, which lengths cannot say. "
-                "Give --mask, or --padding 0 alone."
+                "Give `mask`, or `padding=0` alone."
             )
         yield values[:length].copy()  # a view would keep the padding in memory
 
@@ -108,13 +97,13 @@ def _refuse_zero_ends(sets: np.ndarray, first: int) -> None:
         if sets.size and len(padded := np.flatnonzero(~sets[:, end].any(axis=1))):
             raise InputError(
                 f"set {first + padded[0]} {verb} with an all-zero row, which may be padding. Give "
-                "--lengths or --mask, drop such rows with --padding 0, or keep them with "
-                "--padding none."
+                "`lengths` or `mask`, drop such rows with `padding=0`, or keep them with "
+                "`padding='none'`."
             )
 
 
 def strip_padding(features: np.ndarray, options: Options) -> np.ndarray:
-    """Less the rows at either end that hold only the value of --padding."""
+    """Less the rows at either end that hold only the value of `padding`."""
     if (value := options.padding_value()) is None:
         return features
     is_padding = np.isnan(features) if math.isnan(value) else features == value

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dpmk.columns import as_text
 from dpmk.errors import InputError
-from dpmk.ingest.findings import Bad, Finding, FoundSet, folder_of, tidy
+from dpmk.ingest.findings import Bad, Finding, FoundSet, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 
@@ -29,12 +30,12 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
             f"SELECT name, {kind}, rows, cols, data FROM images "
             "LEFT JOIN descriptors USING (image_id) ORDER BY images.image_id"
         ):
-            yield _image(tidy(name), *descriptors)
+            yield _image(as_text(name), *descriptors)
 
 
 def _image(name: str, kind: int, rows: int | None, cols: int, data: bytes | None) -> Finding:
     if rows is None:
-        return Bad(f"image {name!r} has no descriptors. Extract them, or give --skip-bad.")
+        return Bad(f"image {name!r} has no descriptors. Extract them, or give `skip_bad=True`.")
     if rows and kind != _SIFT_TYPE:
         return Bad(
             f"image {name!r} has descriptors of type {kind}, but dpmk reads only SIFT (type 0), "

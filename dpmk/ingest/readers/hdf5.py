@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from dpmk.columns import as_text
 from dpmk.errors import InputError, import_extra
 from dpmk.ingest.arrays.bundle import feature_key, read_bundle
 from dpmk.ingest.arrays.npy import MOST_COMPRESSION
-from dpmk.ingest.findings import BATCH_BYTES, Bad, Finding, check_claim, tidy
+from dpmk.ingest.findings import BATCH_BYTES, Bad, Finding, check_claim
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.storage.features import natural_order
+from dpmk.storage.features.layouts import natural_order
 
 h5py = import_extra("h5py", "hdf5")
 
@@ -42,7 +43,7 @@ def _walk(group: Any, path: str, file: SourceFile, options: Options) -> Iterator
             yield Bad(f"in group {path!r}, {error}" if path else str(error))
     if key is None:
         for name in subgroups:
-            below = f"{path}/{tidy(name)}" if path else tidy(name)
+            below = f"{path}/{as_text(name)}" if path else as_text(name)
             yield from _walk(group[name], below, file, options)
 
 

@@ -22,7 +22,7 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
     if 0 < (max_side := settings["max_side"]) < max(image.shape):
         size = [max(round(side * max_side / max(image.shape)), 1) for side in image.shape[::-1]]
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        yield Note(f"Shrank large images to {max_side} pixels. Change that with --max-side.")
+        yield Note(f"Shrank large images to {max_side} pixels. Change that with `max_side`.")
     yield FoundSet(file.id, _describe(image, settings), folder_of(file.id))
 
 

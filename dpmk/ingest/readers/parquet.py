@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from dpmk.columns import as_text
 from dpmk.errors import InputError, import_extra
 from dpmk.ingest.arrays.cutting import split_rows, strip_padding
-from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of, tidy
+from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.ingest.tables.columns import Columns, assign_roles, choose_columns, column_name
+from dpmk.ingest.tables.columns import Columns, assign_roles, choose_columns
 from dpmk.ingest.tables.gathering import Block, table_sets
-from dpmk.pyramid.sets import first_non_finite_row, offsets_of
+from dpmk.labels.tables import column_name
+from dpmk.pyramid.sets import first_non_finite_row
 
 pa = import_extra("pyarrow", "tables")
 parquet = import_extra("pyarrow.parquet", "tables")
@@ -64,7 +66,7 @@ def _choose(schema: Any, options: Options) -> tuple[Columns, int]:
     chosen = [place for place in offered if depths[place] == depth]
     if len(chosen) > 1:
         raise InputError(
-            f"choose its features with --key, from {', '.join(names[n] for n in chosen)}."
+            f"choose its features with `key`, from {', '.join(names[n] for n in chosen)}."
         )
     others = ", ".join(repr(names[place]) for place in offered if place not in chosen)
     note = Note(f"Took the features from column {names[chosen[0]]!r}, and left out {others}.")
@@ -141,7 +143,7 @@ def _sets_of(column: Any, start: int) -> list[np.ndarray]:
     column = getattr(column, "storage", column)
     if (sizes := _lengths(column)).min() < 0:
         raise InputError(f"row {start + sizes.argmin()} has no features, not even an empty list.")
-    return split_rows(_vectors(column.flatten(), f"rows {start} on"), offsets_of(sizes))
+    return split_rows(_vectors(column.flatten(), f"rows {start} on"), sizes)
 
 
 def _set_per_row(
@@ -153,7 +155,7 @@ def _set_per_row(
     for start, batch in batches:
         texts = {role: batch[place].to_pylist() for role, place in columns.roles.items()}
         for row, features in enumerate(_sets_of(batch[columns.features[0]], start)):
-            own = {role: tidy(values[row]) for role, values in texts.items()}
+            own = {role: as_text(values[row]) for role, values in texts.items()}
             if not (set_id := own.get("id_column", f"{file.id}:{start + row}")):
                 raise InputError(f"row {start + row} has no id.")
             label, group = own.get("label_column", folder_of(file.id)), own.get("group_column", "")

@@ -18,15 +18,9 @@ from dpmk.errors import InputError, import_extra
 from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.ingest.tables.columns import (
-    ROLES,
-    Columns,
-    assign_roles,
-    choose_columns,
-    column_name,
-    is_position,
-)
-from dpmk.ingest.tables.dialect import (
+from dpmk.ingest.tables.columns import ROLES, Columns, assign_roles, choose_columns, is_position
+from dpmk.ingest.tables.gathering import Block, table_sets
+from dpmk.labels.dialect import (
     NUMBER,
     SAMPLE_LINES,
     SPACES,
@@ -36,7 +30,7 @@ from dpmk.ingest.tables.dialect import (
     open_text,
     sniff,
 )
-from dpmk.ingest.tables.gathering import Block, table_sets
+from dpmk.labels.tables import column_name
 from dpmk.pyramid.sets import first_non_finite_row
 
 pa = import_extra("pyarrow", "tables")
@@ -51,10 +45,10 @@ _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 def read(file: SourceFile, options: Options) -> Iterator[Finding]:
-    with open_text(file, options.encoding) as text:
+    with open_text(file.path, options.encoding) as text:
         n_lines = (options.skip_lines or 0) + SAMPLE_LINES
         head = list(islice(iter(lambda: _read_line(text), ""), n_lines))
-        dialect = sniff(head, options)
+        dialect = sniff(head, options.skip_lines, options.delimiter, of_numbers=True)
         if dialect.n_skipped == len(head):
             yield _no_rows(file, options, has_more=not is_blank(text.read(MAX_LINE)))
             return
@@ -67,7 +61,7 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
 
 def _no_rows(file: SourceFile, options: Options, has_more: bool) -> FoundSet:
     if has_more:
-        raise InputError("no table starts in its first lines. Say where with --skip-lines.")
+        raise InputError("no table starts in its first lines. Say where with `skip_lines`.")
     if options.id_column:
         raise InputError("it has no rows.")
     return FoundSet(file.id, np.empty((0, 0)), folder_of(file.id))
@@ -138,7 +132,7 @@ def _is_header(first: list[str], rows: list[list[str]], options: Options, line: 
     if len(numbers) == len(cells) and not counts and not options.id_column:
         return False
     raise InputError(
-        f"{line} could be a header or a row of features. Give --no-header or --header."
+        f"{line} could be a header or a row of features. Give `header=False` or `header=True`."
     )
 
 
@@ -146,7 +140,7 @@ def _find_decimal(cells: list[str]) -> str:
     with_comma = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
     if with_comma and all(map(_MAY_BE_THOUSANDS.fullmatch, with_comma)):
         raise InputError(
-            f"the comma in {with_comma[0]!r} could mark decimals or thousands. Give --decimal , "
+            f"the comma in {with_comma[0]!r} could mark decimals or thousands. Give `decimal=','` "
             "or save the table without thousands separators."
         )
     return "," if with_comma else "."
@@ -226,7 +220,7 @@ class _Layout:
         if len(cells) < width or "".join(cells[width:]).strip():
             raise InputError(
                 f" has {len(cells):,} cells, but the first row has {width:,}. "
-                "If that is a title, pass it with --skip-lines."
+                "If that is a title, pass it with `skip_lines`."
             )
         if "id_column" in roles and not cells[roles["id_column"]].strip():
             raise InputError(" has no id.")
@@ -241,9 +235,9 @@ class _Layout:
             and math.isfinite(value := float(cell.replace(",", ".")))
         ):
             return value
-        cure = "Correct it, or name its column in --ignore-columns."
+        cure = "Correct it, or name its column in `ignore_columns`."
         if is_number and other in cell:
-            cure = f"The decimal mark was taken to be {self.decimal!r}; set it with --decimal."
+            cure = f"The decimal mark was taken to be {self.decimal!r}; set it with `decimal`."
         raise InputError(
             f", {self.columns.title(place)}: {cell[:40]!r} is no finite number. {cure}"
         )

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from dpmk.errors import InputError
-from dpmk.ingest.findings import Note, tidy
-from dpmk.ingest.options import Options, flag
+from dpmk.ingest.findings import Note
+from dpmk.ingest.options import Options
+from dpmk.labels.tables import column_name, find_column
 
 ROLES = ("id_column", "label_column", "group_column")
 
@@ -17,28 +18,8 @@ _NO_FEATURE = re.compile(
 )
 
 
-def column_name(cell: str) -> str:
-    return tidy(cell).removeprefix("# ").casefold()
-
-
 def is_position(given: str) -> bool:
     return bool(re.fullmatch(r"-?[0-9]+|[0-9]+-[0-9]*", given.strip()))
-
-
-def find_column(given: str, names: Sequence[str], option: str) -> int:
-    """A column by its position or, failing that, by its name."""
-    name = column_name(given)
-    if re.fullmatch(r"-?[0-9]+", name) and -len(names) <= int(name) < len(names):
-        return int(name) % len(names)
-    if names.count(name) > 1:
-        raise InputError(f"{flag(option)} {given} could mean two columns. Give its position.")
-    if name in names:
-        return names.index(name)
-    shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "") if any(names) else "unnamed"
-    raise InputError(
-        f"{flag(option)} {given} is none of its {len(names):,} columns ({shown}). "
-        "Positions start at 0."
-    )
 
 
 def _find_columns(given: str, names: Sequence[str], option: str) -> list[int]:
@@ -116,7 +97,7 @@ def choose_columns(
     if not columns.features:
         raise InputError(
             f"its first row has {len(names)} column(s), and none is left for features. "
-            "Check --delimiter and --skip-lines."
+            "Check `delimiter` and `skip_lines`."
         )
     return columns
 
@@ -128,6 +109,6 @@ def _is_corner(position: int, names: Sequence[str]) -> bool:
 
 def no_feature(title: str, evidence: str) -> str:
     return (
-        f"{title} {evidence} like an id or a label. Name it in --id-column, --label-column or "
-        "--ignore-columns, or list the features with --feature-columns."
+        f"{title} {evidence} like an id or a label. Name it in `id_column`, `label_column` or "
+        "`ignore_columns`, or list the features with `feature_columns`."
     )

@@ -12,8 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from dpmk.blocks import group_into_blocks
+from dpmk.columns import as_text
 from dpmk.errors import InputError, StoreError
-from dpmk.ingest.arrays.cutting import batches_of, split_rows, strip_padding
+from dpmk.ingest.arrays.cutting import split_rows, strip_padding
 from dpmk.ingest.findings import (
     BATCH_BYTES,
     Advance,
@@ -22,12 +24,10 @@ from dpmk.ingest.findings import (
     Note,
     check_set_bytes,
     folder_of,
-    tidy,
 )
-from dpmk.ingest.options import Options, flag
+from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 from dpmk.ingest.tables.columns import Columns, no_feature
-from dpmk.pyramid.sets import offsets_of
 
 _ROWS_TO_SUSPECT = 5
 _SETS_TO_SUSPECT = 4
@@ -48,8 +48,8 @@ def table_sets(
     is_matrix = file.suffix.removesuffix(".gz") in (".txt", ".dat", ".xyz")
     if options.is_only_file and "id_column" not in columns.roles and not is_matrix:
         raise InputError(
-            "say which column names each row's set, with --id-column. If the whole table is one "
-            "set, give it with the other sets, or with --like or --append."
+            "say which column names each row's set, with `id_column`. If the whole table is one "
+            "set, give it with the other sets, or with `like` or `append=True`."
         )
     yield from columns.notes
     register = _Register(file, options.reused)
@@ -86,7 +86,9 @@ def _only_set(
 def _encode(column: Any, known: dict[str, int]) -> np.ndarray:
     """Each cell's number in `known`, which takes in new texts in the order that they appear."""
     encoded = column.dictionary_encode(null_encoding="encode")
-    numbers = [known.setdefault(tidy(text), len(known)) for text in encoded.dictionary.to_pylist()]
+    numbers = [
+        known.setdefault(as_text(text), len(known)) for text in encoded.dictionary.to_pylist()
+    ]
     return np.array(numbers, dtype=np.int64)[encoded.indices.to_numpy()]
 
 
@@ -122,11 +124,11 @@ class _Register:
         known[numbers[is_new]] = values[is_new]
         for row in np.flatnonzero(known[numbers] != values)[:1]:
             texts, what = list(self._texts[role]), role.removesuffix("_column")
-            cure = "If those belong to its rows, name their column in --ignore-columns."
+            cure = "If those belong to its rows, name their column in `ignore_columns`."
             if role in self._reused:
                 cure = (
                     "Its columns were taken to be like the store's. If they differ, give "
-                    f"--id-column, and {flag(role)} '' if it has no {what}s."
+                    f"`id_column`, and `{role}=''` if it has no {what}s."
                 )
             raise InputError(
                 f"set {list(self._ids)[numbers[row]]!r} has the {what}s {texts[values[row]]!r} and "
@@ -178,11 +180,10 @@ class _Shelf:
             ) from error
 
     def sets(self) -> Iterator[np.ndarray]:
-        offsets = offsets_of(self.sizes)
-        batches = list(batches_of(offsets, 2 * BATCH_BYTES // (self.row_bytes + 12)))
-        slices = self._slices([0, *(last for _, last in batches)])
-        for (first, last), pieces in zip(batches, slices, strict=True):
-            yield from split_rows(self._join(pieces), offsets[first : last + 1])
+        batches = list(group_into_blocks((self.sizes, 2 * BATCH_BYTES // (self.row_bytes + 12))))
+        slices = self._slices([0, *(sets.stop for sets in batches)])
+        for sets, pieces in zip(batches, slices, strict=True):
+            yield from split_rows(self._join(pieces), self.sizes[sets])
 
     def _slices(self, edges: list[int]) -> list[list[tuple[int, int, int]]]:
         """For each batch of sets, where its numbers and features are, and how many rows each."""

@@ -1,0 +1,1 @@
+"""The Gram job: signatures, then tiles, then the commit."""

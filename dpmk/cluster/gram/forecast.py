@@ -1,0 +1,172 @@
+"""What a job will take, from a trial on a few of its sets; and refusing one that cannot fit."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from dpmk.cluster.connect import Cluster
+from dpmk.cluster.dask_internals import MEMORY_LIMIT
+from dpmk.cluster.gram.job import Job
+from dpmk.cluster.gram.tiling import Tiling, check_memory, choose_tiling, tile_memory
+from dpmk.errors import ClusterError, StoreError
+from dpmk.pyramid.matching.panels import build_panels
+from dpmk.pyramid.matching.tiles import Matcher
+from dpmk.pyramid.signing.signatures import (
+    Signatures,
+    sign,
+    working_bytes_per_feature,
+)
+from dpmk.storage.publishing.header import DRAFTS
+from dpmk.storage.results.neighbours import chunks_done
+from dpmk.storage.signatures import bytes_per_set
+from dpmk.units import byte_size
+
+_MOST_BYTES_PER_ENTRY = 14  # with a key of its own
+_CLIENT_BYTES_PER_NEIGHBOUR = 40  # while they are sorted and written
+_TRIAL_PARTITIONS = 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What is left of a job. Times come from a trial on this machine, and suppose a fast disk."""
+
+    out: str
+    n_sets: int
+    n_threads: int
+    tile_size: int
+    tiles: int
+    tiles_to_compute: int
+    memory_per_thread_bytes: int
+    disk_bytes: int
+    seconds: dict[str, float]
+
+
+class Forecast:
+    def __init__(self, job: Job) -> None:
+        self.job, self.plan, self.grids, self.partitions = job, job.plan, job.grids, job.partitions
+        self._sizes = self.grids.capped_sizes(job.store.sizes)
+        self._n_features_left = self._sizes[job.earlier.n_rows if job.earlier else 0 :].sum()
+
+    def check_disk_and_client(self) -> None:
+        needed = self.plan.n_rows * self.plan.n_neighbours * _CLIENT_BYTES_PER_NEIGHBOUR
+        if needed > MEMORY_LIMIT:
+            raise ClusterError(
+                f"{self.plan.top_k} neighbours for each set need {byte_size(needed)} on this "
+                "machine. Lower `top_k`, or store the whole matrix."
+            )
+        self._require(self._check_disk)
+
+    def check_workers(self, cluster: Cluster) -> None:
+        self._require(partial(self._check_memory, cluster))
+
+    def estimate(self, cluster: Cluster) -> Estimate:
+        per_feature, n_threads = self._trial_bytes_per_feature, sum(cluster.threads().values())
+        tiling = self._tiling(cluster, per_feature)
+        n_tiles = sum(map(len, tiling.pending(self._done)))
+        memory = tile_memory(self._column_bytes(per_feature), tiling.side, self.plan)
+        return Estimate(
+            out=str(self.job.out),
+            n_sets=self.plan.n_rows,
+            n_threads=n_threads,
+            tile_size=tiling.side,
+            tiles=tiling.n_tiles,
+            tiles_to_compute=n_tiles,
+            memory_per_thread_bytes=max(memory, self._signing_memory(per_feature)),
+            disk_bytes=self._disk_bytes(per_feature),
+            seconds=self._seconds(max(n_threads, 1), n_tiles),
+        )
+
+    def _seconds(self, n_threads: int, n_tiles: int) -> dict[str, float]:
+        per_feature, per_pair = self._trial_seconds()
+        plan, features = self.plan, self._n_features_left
+        pairs = np.mean(~self._done) * plan.n_rows * plan.n_columns / (1 + plan.is_square)
+        signing = float(per_feature * features / min(n_threads, len(self.partitions)))
+        matching = float(per_pair * pairs / max(min(n_threads, n_tiles), 1))
+        return {"signatures": signing, "tiles": matching, "total": signing + matching}
+
+    def _require(self, check: Callable[[float], None]) -> None:
+        """`check` takes a feature's bytes in a signature. Try a few sets if the worst won't fit."""
+        with suppress(ClusterError, StoreError):
+            return check(_MOST_BYTES_PER_ENTRY * self.grids.n_segments)
+        check(self._trial_bytes_per_feature)
+
+    def _check_memory(self, cluster: Cluster, per_feature: float) -> None:
+        memory = cluster.memory_per_thread()
+        check_memory(self._signing_memory(per_feature), memory, "The largest partition")
+        self._tiling(cluster, per_feature)
+
+    def _check_disk(self, per_feature: float) -> None:
+        if not (path := self.job.out.path):
+            return
+        with self.job.out.explaining("reach"):
+            free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+        if self.job.overwrite and self.job.published:  # what an earlier attempt wrote is used again
+            attempt = self.job.out / DRAFTS if self.job.published.is_finished else self.job.out
+            free += sum(size for size, _ in attempt.stamps().values())
+        if (needed := self._disk_bytes(per_feature)) > free:
+            other = "" if self.plan.top_k else ", or keep only neighbours with `top_k`"
+            raise StoreError(
+                f"The job needs {byte_size(needed)} at {path}, but {byte_size(free)} is free. "
+                f"Make room or choose another `out`{other}."
+            )
+
+    def _tiling(self, cluster: Cluster, per_feature: float) -> Tiling:
+        column_bytes = self._column_bytes(per_feature)
+        return choose_tiling(self.plan, column_bytes, self.job.tile_size, cluster)
+
+    @cached_property
+    def _done(self) -> np.ndarray:
+        """The chunks that can be reused."""
+        if self.job.earlier is None:
+            return np.zeros(self.plan.chunk_grid, bool)
+        return chunks_done(self.job.journal, self.plan)
+
+    def _signing_memory(self, per_feature: float) -> int:
+        store = self.job.store
+        feature_bytes = store.dimension * store.dtype.itemsize
+        working = working_bytes_per_feature(self.grids) - 4 * store.dimension + per_feature
+        starts = [sets.start for sets in self.partitions]
+        read = np.add.reduceat(store.sizes, starts) * feature_bytes
+        largest = (read + np.add.reduceat(self._sizes, starts) * working).max()
+        return int(largest + min(store.chunk_features, store.sizes.sum()) * feature_bytes)
+
+    def _disk_bytes(self, per_feature: float) -> int:
+        if self.plan.top_k:
+            result = 16 * self.plan.n_rows * self.plan.n_neighbours  # and their checkpoint
+        else:
+            result = int(np.count_nonzero(~self._done)) * 4 * self.plan.chunk**2
+        return int(result + self._n_features_left * per_feature)
+
+    def _column_bytes(self, per_feature: float) -> np.ndarray:
+        if against := self.job.against:
+            return bytes_per_set(against.signatures().partitions)
+        return self._sizes * per_feature
+
+    @cached_property
+    def _trial(self) -> list[tuple[range, Signatures]]:
+        step = -(-len(self.partitions) // _TRIAL_PARTITIONS)
+        return [(sets, sign(self.grids, self.job.store, sets)) for sets in self.partitions[::step]]
+
+    @cached_property
+    def _trial_bytes_per_feature(self) -> float:
+        n_features = sum(signatures.sizes.sum() for _, signatures in self._trial)
+        return sum(signatures.nbytes for _, signatures in self._trial) / max(n_features, 1)
+
+    def _trial_seconds(self) -> tuple[float, float]:
+        """For signing a feature and for matching a pair, with the code compiled and loaded."""
+        sets, rows = self._trial[0]
+        panels = build_panels([signatures for _, signatures in self._trial])
+        matcher = Matcher(self.grids, panels)
+        tile = np.empty((len(sets), len(panels.sizes)), np.float32)
+        matcher.match(rows, tile)
+        started = time.perf_counter()
+        sign(self.grids, self.job.store, sets)
+        signed = time.perf_counter()
+        matcher.match(rows, tile)
+        matched = time.perf_counter()
+        return (signed - started) / max(rows.sizes.sum(), 1), (matched - signed) / tile.size

@@ -1,0 +1,111 @@
+"""The two things that tiles can become: a stored matrix, or each set's best neighbours."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from distributed import Future
+
+from dpmk.cluster.connect import Cluster
+from dpmk.cluster.gram.tasks import Workspace, check_chunks, rank_tile, write_tile
+from dpmk.cluster.gram.tiling import Tile
+from dpmk.cluster.window import run_tasks
+from dpmk.errors import DamagedError
+from dpmk.progress import Progress
+from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
+from dpmk.storage.files.arrays import METADATA
+from dpmk.storage.publishing.publication import Publication
+from dpmk.storage.results.neighbours import read_checkpoint, write_checkpoint
+
+_CHUNKS_CHECKED_PER_TASK = 64
+_WORK_PER_CHECKPOINT = 20
+"""Checkpoints come as often as they can while taking only about a twentieth of the time."""
+
+
+class Output(ABC):
+    task: Callable[[Workspace, Tile], Any]
+
+    def __init__(self, workspace: Workspace, publication: Publication) -> None:
+        self._workspace, self._publication = workspace, publication
+        self._journal, self._plan = workspace.journal, workspace.plan
+
+    @abstractmethod
+    def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
+        """Take over what earlier runs did, as far as it is still whole."""
+
+    @abstractmethod
+    def done(self) -> np.ndarray:
+        """Which chunks need no more work."""
+
+    def prepare(self, tile: Tile) -> Tile:
+        return tile
+
+    def accept(self, tile: Tile, result: Any) -> None:  # noqa: B027
+        """Take what a task returned."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Add the result to the publication."""
+
+
+class MatrixOutput(Output):
+    """Workers write the chunks themselves, so the client only keeps count."""
+
+    task = staticmethod(write_tile)
+
+    def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
+        if not (self._workspace.chunks.array / METADATA).exists():
+            self._workspace.chunks.write_metadata()
+        places, step = np.argwhere(self.done()).tolist(), _CHUNKS_CHECKED_PER_TASK
+        tasks = [places[start : start + step] for start in range(0, len(places), step)]
+        for n_done, _ in enumerate(run_tasks(cluster, check_chunks, shared, tasks), 1):
+            progress("checking", min(n_done * step, len(places)), len(places))
+
+    def done(self) -> np.ndarray:
+        return self._workspace.chunks.done(self._journal)
+
+    def close(self) -> None:
+        self._publication.manifest["gram"] = self._workspace.chunks.write_metadata()
+
+
+class NeighboursOutput(Output):
+    """The client holds n x k values. Workers send only pairs that would improve on them."""
+
+    task = staticmethod(rank_tile)
+
+    def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
+        self._best = BestNeighbours(self._plan.n_rows, max(self._plan.n_neighbours, 1))
+        self._done, self._next_checkpoint = np.zeros(self._plan.chunk_grid, bool), 0.0
+        try:
+            checkpoint = read_checkpoint(self._journal, self._plan)
+            self._best.positions, self._best.scores, self._done = checkpoint
+        except DamagedError:  # there is none, or it is of no use
+            if self._journal.finished and (earlier := self._publication.earlier):
+                with suppress(DamagedError):
+                    self._best.start_from(earlier.read("neighbours"), earlier.read("scores"))
+                    self._done = self._journal.done_before(self._plan)
+
+    def done(self) -> np.ndarray:
+        return self._done
+
+    def prepare(self, tile: Tile) -> Tile:
+        mirrored = tile.columns if self._plan.is_square else range(0)
+        return tile._replace(floors=(self._best.floors(tile.rows), self._best.floors(mirrored)))
+
+    def accept(self, tile: Tile, result: list[Candidates]) -> None:
+        for candidates in result:
+            self._best.offer(candidates)
+        self._plan.mark_done(self._done, tile.rows, tile.columns)
+        if (started := time.monotonic()) >= self._next_checkpoint or self._done.all():
+            self._journal.check_current(self._plan)
+            state = self._best.positions, self._best.scores, self._done
+            write_checkpoint(self._journal, self._plan, *state)
+            now = time.monotonic()
+            self._next_checkpoint = now + (now - started) * _WORK_PER_CHECKPOINT
+
+    def close(self) -> None:
+        for name, values in zip(("neighbours", "scores"), self._best.ranked(), strict=True):
+            self._publication.write(name, values[:, : self._plan.n_neighbours], ("row", "rank"))

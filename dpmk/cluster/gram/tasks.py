@@ -1,0 +1,143 @@
+"""What workers do. Each task writes whole files, and writes the same ones if it runs twice."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpmk.cluster.cache import SharedCache
+from dpmk.cluster.gram.tiling import Tile
+from dpmk.cluster.partitions import Piece
+from dpmk.errors import DamagedError
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
+from dpmk.pyramid.matching.panels import Panels, build_panels
+from dpmk.pyramid.matching.tiles import Matcher, transpose_into
+from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.storage.files.location import Location
+from dpmk.storage.publishing.entries import Entry
+from dpmk.storage.publishing.lock import overtaken
+from dpmk.storage.publishing.published import Published
+from dpmk.storage.results.chunks import GramChunks
+from dpmk.storage.results.journal import Journal, Plan
+from dpmk.storage.signatures import (
+    Partition,
+    SignatureStore,
+    overlapping,
+    read_signatures,
+)
+
+_CACHED_SIGNATURE_BYTES = 96 * 2**20
+
+
+def sign_piece(root: Location, grids: Grids, piece: Piece) -> tuple[Entry, bool]:
+    blob, signatures = piece.sign_into(root, grids)
+    return blob, signatures is not None
+
+
+@dataclass
+class Workspace:
+    """What the tiles of a job share, and what each worker builds up around it."""
+
+    grids: Grids
+    plan: Plan
+    journal: Journal
+    root: Location  # of the rows' signatures
+    rows: list[Partition]
+    reference: SignatureStore | None  # the columns' signatures, where they are not the rows
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._signatures = SharedCache(_CACHED_SIGNATURE_BYTES, lambda found: found.nbytes)
+        self._panels = SharedCache(1, lambda _: 1)
+
+    @property
+    def columns(self) -> list[Partition]:
+        return self.reference.partitions if self.reference else self.rows
+
+    @property
+    def chunks(self) -> GramChunks:
+        return GramChunks(self.journal.root / "gram", self.plan)
+
+    def signatures(self, part: Partition) -> Signatures:
+        return self._signatures.get(part.sets, lambda: read_signatures(self.root, part.blob))
+
+    def panels(self, parts: list[Partition]) -> Panels:
+        """A worker keeps one block of columns; threads at work on an older one hold on to it."""
+        load = self.reference.read if self.reference else self.signatures
+        key = parts[0].sets, parts[-1].sets
+        return self._panels.get(key, lambda: build_panels(list(map(load, parts))), expected_size=1)
+
+
+def _bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np.ndarray]]:
+    """The tile's values, a chunk's height at a time. Those on the diagonal stop there."""
+    plan, columns = workspace.plan, tile.columns
+    parts = overlapping(workspace.columns, columns)  # they may overhang a rectangular matrix's tile
+    matcher = Matcher(workspace.grids, workspace.panels(parts))
+    overhang = columns.start - parts[0].sets.start
+    buffer = np.empty((plan.chunk, overhang + len(columns)), np.float32)
+    for start in range(tile.rows.start, tile.rows.stop, plan.chunk):
+        rows = range(start, min(start + plan.chunk, tile.rows.stop))
+        on_diagonal = plan.is_square and start in columns
+        band = buffer[: len(rows), : rows.stop - columns.start if on_diagonal else None]
+        for part in overlapping(workspace.rows, rows):
+            out = band[part.sets.start - start : part.sets.stop - start]
+            matcher.match(workspace.signatures(part), out)
+        yield rows, band[:, overhang:]
+
+
+def write_tile(workspace: Workspace, tile: Tile) -> None:
+    plan, journal, (rows, columns, _) = workspace.plan, workspace.journal, tile
+    for sets, band in _bands(workspace, tile):
+        journal.check_current(plan)
+        written = _write_band(workspace.chunks, sets.start, columns.start, band)
+        if not journal.is_current(plan):
+            # Another run took over as these were written, and they may have replaced its own.
+            if (
+                now := Journal.of(journal.root, Published.find(journal.root)).latest_plan()
+            ) and now != plan:
+                for row, column in written:
+                    journal.note("damaged", f"{row}.{column}").write(b"")
+            raise overtaken(journal.root)
+    journal.note("done", f"{rows.start}-{rows.stop}-{columns.start}-{columns.stop}").write(b"")
+
+
+def check_chunks(workspace: Workspace, places: list[list[int]]) -> None:
+    """Mark those that an earlier run wrote and that are no longer whole."""
+    for row, column in places:
+        try:
+            workspace.chunks.read(row, column)
+        except DamagedError:
+            workspace.journal.note("damaged", f"{row}.{column}").write(b"")
+
+
+def _write_band(chunks: GramChunks, top: int, left: int, band: np.ndarray) -> list[tuple[int, int]]:
+    side, written = chunks.plan.chunk, []
+    square, mirrored = np.empty((2, side, side), np.float32)
+    for start in range(0, band.shape[1], side):
+        values, row, column = band[:, start : start + side], top // side, (left + start) // side
+        if values.shape != square.shape:
+            square[...] = np.nan
+        square[: len(values), : values.shape[1]] = values
+        chunks.write(row, column, square)
+        written.append((row, column))
+        if chunks.plan.is_square and row != column:
+            transpose_into(square, mirrored)
+            chunks.write(column, row, mirrored)
+            written.append((column, row))
+    return written
+
+
+def rank_tile(workspace: Workspace, tile: Tile) -> list[Candidates]:
+    """The tile's pairs that may be among the best of their row or, mirrored, of their column."""
+    plan, first_row, first_column = workspace.plan, tile.rows.start, tile.columns.start
+    k = max(min(plan.n_neighbours, max(len(tile.rows), len(tile.columns))), 1)
+    of_rows, of_columns = (BestNeighbours.above(floors, k) for floors in tile.floors)
+    for rows, band in _bands(workspace, tile):
+        if plan.is_square and rows.start in tile.columns:  # each pair once, and no set with itself
+            band[:, -len(rows) :][np.triu_indices(len(rows))] = np.nan
+        of_rows.offer_tile(band, rows.start - first_row, first_column)
+        if plan.is_square:
+            of_columns.offer_mirrored(band, rows.start)
+    return [of_rows.candidates(first_row), of_columns.candidates(first_column)]

@@ -1,0 +1,140 @@
+"""What an id, a label and a group are: when one is missing, and when two are the same.
+
+A *column* has one of them for each set. It holds numbers, with NaN for a missing one, or else
+Python strings, with "" for a missing one. Values are the same if `as_text` spells them alike.
+"""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dpmk.errors import InputError
+
+COLUMNS = ("ids", "labels", "groups")
+NO_CODE = -1
+_MISSING_NUMBERS = {"", "na", "n/a", "nan", "null", "none", "#n/a"}
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"
+
+
+def is_blank(column: np.ndarray) -> np.ndarray:
+    """`is_missing` for each value of a column."""
+    return column == "" if column.dtype.kind == "O" else np.isnan(column)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # pandas makes floats of integers that have gaps
+    text = value.decode() if isinstance(value, bytes) else "" if is_missing(value) else str(value)
+    return unicodedata.normalize("NFC", text).strip()  # macOS stores accents as separate characters
+
+
+def as_column(values: Iterable[Any], name: str) -> np.ndarray:
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+        return values
+    items = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    is_nested = any(isinstance(item, list | tuple | np.ndarray) for item in items)
+    if isinstance(values, str) or is_nested:
+        raise InputError(f"{name} must hold one number or text for each set.")
+    present = [item for item in items if isinstance(item, str) or not is_missing(item)]
+    if all(isinstance(item, int | float | np.number | np.bool_) for item in present):
+        numbers = np.array([np.nan if is_missing(item) else item for item in items])
+        if numbers.dtype.kind in "biuf":
+            return numbers
+    return np.array(
+        [str(item) if isinstance(item, str) else as_text(item) for item in items], object
+    )
+
+
+def with_blanks(column: np.ndarray | None) -> np.ndarray | None:
+    """Blank the labels or groups that a table spelled out as missing. None if none is left.
+
+    "NaN" is always missing. "NA" and the like are missing among numbers, but names among text.
+    """
+    if column is not None and column.dtype.kind == "O":
+        distinct = set(column.tolist())
+        spelled = {text for text in distinct if text.lower() in _MISSING_NUMBERS}
+        if distinct == spelled or as_numbers(np.array(list(distinct - spelled), object)) is None:
+            spelled = {text for text in spelled if text.lower() == "nan"}
+        column = np.array(["" if text in spelled else text for text in column.tolist()], object)
+    return None if column is None or is_blank(column).all() else column
+
+
+def count_values(column: np.ndarray | None) -> dict[Any, int]:
+    """How many sets have each label or group."""
+    column = with_blanks(column)
+    return {} if column is None else dict(Counter(column[~is_blank(column)].tolist()))
+
+
+def as_numbers(column: np.ndarray) -> np.ndarray | None:
+    """A column as float64, with NaN for blanks, or None if it holds other text."""
+    if column.dtype.kind != "O":
+        return column.astype(np.float64)
+    if any("_" in text for text in column.tolist()):  # Python reads "1_2" as 12
+        return None
+    try:
+        return np.where(column == "", "nan", column).astype(np.float64)
+    except ValueError:
+        return None
+
+
+def encode(*columns: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The distinct values of some columns, and each column as positions in them, or NO_CODE.
+
+    Numbers equal their text, since a table or another store may hold either.
+    """
+    filled = [~is_blank(column) for column in columns]
+    values = [column[mask] for column, mask in zip(columns, filled, strict=True)]
+    if len(columns) > 1 and any(column.dtype.kind == "O" for column in columns):
+        values = [np.array(list(map(_spelling, part.tolist())), object) for part in values]
+    distinct, inverse = np.unique(np.concatenate(values), return_inverse=True)
+    if distinct.dtype.kind == "f" and (abs(distinct) < 2**53).all() and not (distinct % 1).any():
+        distinct = distinct.astype(np.int64)  # they were floats only to make room for NaN
+    codes = np.full(sum(map(len, columns)), NO_CODE)
+    codes[np.concatenate(filled)] = inverse
+    return distinct, np.split(codes, np.cumsum([len(column) for column in columns])[:-1])
+
+
+def _spelling(value: Any) -> str:
+    text = value if isinstance(value, str) else as_text(value)
+    return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text  # as pandas writes gappy integers
+
+
+def is_among(column: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which values of a column are in another. A missing one never is."""
+    codes, other_codes = encode(column, others)[1]
+    return np.isin(codes, other_codes) & (codes != NO_CODE)
+
+
+def number_groups(groups: np.ndarray | None, n_sets: int) -> tuple[np.ndarray | None, np.ndarray]:
+    """The groups' names, and each set's number. A set without a group gets one of its own."""
+    if groups is None:
+        return None, np.arange(n_sets)
+    names, (codes,) = encode(groups)
+    return names, np.where(codes == NO_CODE, len(names) + np.arange(n_sets), codes)
+
+
+def are_positions(ids: np.ndarray) -> bool:
+    """Such ids are the default, and say nothing about which set is which in another store."""
+    return ids.dtype.kind in "iu" and np.array_equal(ids, np.arange(len(ids)))
+
+
+def register_ids(ids: Iterable[Any], known: dict[Any, int], place: object) -> None:
+    """Add further sets' ids to the `known` ones, with their positions. Each needs its own."""
+    for position, set_id in enumerate(ids, len(known)):
+        if (first := known.setdefault(set_id, position)) != position:
+            raise InputError(
+                f"Sets {first} and {position} of {place} share the id {set_id!r}. "
+                "Ids must be unique."
+            )

@@ -1,0 +1,29 @@
+"""What all the estimators that take sets share."""
+
+import numbers
+from typing import Any
+
+from joblib import cpu_count
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from dpmk.errors import InputError
+
+
+class SetTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """`X` is a list of (m, d) arrays, an (n, m, d) array or a store."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+def n_threads_of(kernel: Any) -> int:
+    """What a kernel's `n_jobs` asks for. Anything else gets every core."""
+    n_jobs = getattr(kernel, "n_jobs", -1)
+    if n_jobs == 0 or not isinstance(n_jobs, numbers.Integral | None):
+        raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
+    count = int(n_jobs or 1)
+    return count if count > 0 else max(cpu_count() + 1 + count, 1)

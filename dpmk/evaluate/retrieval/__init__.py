@@ -1,0 +1,1 @@
+"""Listing each set's neighbours, and scoring how good they are."""

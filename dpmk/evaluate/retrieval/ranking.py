@@ -1,0 +1,115 @@
+"""The best neighbours of one set or of all, from any stored result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from dpmk.checks import whole_number
+from dpmk.columns import as_text, is_missing
+from dpmk.errors import InputError
+from dpmk.evaluate.similarities import ResultLike, Similarities
+from dpmk.evaluate.spreadsheet import check_destination, write_csv
+from dpmk.labels.joining import Labels, labels_of_both
+from dpmk.progress import Progress, silent
+from dpmk.pyramid.matching.neighbours import BestNeighbours
+from dpmk.storage.files.location import PathLike
+from dpmk.storage.results.result import Result
+
+HEADER = ("query", "rank", "id", "score", "label", "query_label")
+MOST_NEIGHBOURS = 10**8
+_MOST_IDS_TO_SUGGEST_FROM = 20_000
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The columns (`positions`, `scores`) nearest to some `rows` of a result, best first."""
+
+    result: Result
+    rows: np.ndarray
+    positions: np.ndarray
+    scores: np.ndarray
+    row_labels: np.ndarray | None
+    column_labels: np.ndarray | None
+
+    @property
+    def query_ids(self) -> np.ndarray:
+        return self.result.ids[self.rows]
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The neighbours' ids (queries, k)."""
+        return self.result.column_ids[self.positions]
+
+    def records(self) -> Iterator[tuple[Any, ...]]:
+        """A tuple of `HEADER`'s fields for each query and neighbour."""
+        plan = self.result.plan
+        queries, ids = self.result.ids.tolist(), self.result.column_ids.tolist()
+        of_rows = _listed(self.row_labels, plan.n_rows)
+        of_columns = _listed(self.column_labels, plan.n_columns)
+        for row, positions, scores in zip(self.rows, self.positions, self.scores, strict=True):
+            for rank, (column, score) in enumerate(zip(positions, scores, strict=True), 1):
+                yield queries[row], rank, ids[column], score, of_columns[column], of_rows[row]
+
+    def to_csv(self, path: "PathLike | None" = None) -> None:
+        """Write the records to a file, or to standard output."""
+        check_destination(path, self.result)
+        write_csv(path, HEADER, self.records())
+
+
+def _listed(labels: np.ndarray | None, length: int) -> list[Any]:
+    if labels is None:
+        return [None] * length
+    return [None if is_missing(label) else label for label in labels.tolist()]
+
+
+def rank_neighbours(
+    gram: ResultLike,
+    query: Any = None,
+    k: int = 10,
+    *,
+    labels: Labels = None,
+    metric: Any = None,
+    progress: Progress = silent,
+) -> Ranking:
+    """The `k` best neighbours of the set with the id `query`, or of every set, itself left out.
+
+    Of equal scores, the earlier set comes first.
+    """
+    similarities = Similarities(gram, metric)
+    stored, values = similarities.stored, similarities.values
+    k = min(
+        whole_number(k, "The number of neighbours", 1), len(stored.column_ids) - stored.is_square
+    )
+    rows = np.arange(len(stored)) if query is None else np.array([_find(stored, query)])
+    named = [side.labels for side in labels_of_both(stored, labels)]
+    if similarities.is_top_k:
+        return Ranking(stored, rows, values.positions[rows, :k], values.scores[rows, :k], *named)
+    if len(rows) * k > MOST_NEIGHBOURS:
+        raise InputError(f"That is over {MOST_NEIGHBOURS:,} neighbours in all. Lower `k`.")
+    best, n_done = BestNeighbours(len(rows), max(k, 1)), 0
+    blocks = values.row_blocks() if query is None else [(rows, values.to_numpy(rows, None))]
+    for block_rows, block in blocks:
+        if stored.is_square:
+            block[np.arange(len(block)), block_rows] = np.nan
+        best.offer_tile(block.astype(np.float32, copy=False), n_done, 0)
+        n_done += len(block)
+        if query is None:
+            progress("neighbours", n_done, len(rows))
+    positions, scores = best.ranked()
+    return Ranking(stored, rows, positions[:, :k], scores[:, :k], *named)
+
+
+def _find(stored: Result, query: Any) -> int:
+    ids = stored.ids.tolist()
+    if query in ids:
+        return ids.index(query)
+    ids, wanted = list(map(as_text, ids)), as_text(query)
+    if wanted in ids:
+        return ids.index(wanted)
+    similar = [set_id for set_id in ids if wanted in set_id]
+    similar = similar or get_close_matches(wanted, ids[:_MOST_IDS_TO_SUGGEST_FROM], 1)
+    hint = f"Did you mean {similar[0]!r}?" if similar else f"Its ids are like {ids[0]!r}."
+    raise InputError(f"{stored.location} has no set {wanted!r}. {hint}")

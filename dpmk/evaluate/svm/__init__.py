@@ -1,0 +1,1 @@
+"""Support vector machines: validation, training and prediction."""

@@ -1,0 +1,112 @@
+"""Linear machines on landmark features, with the squared loss that LinearSVC has by default.
+
+LIBLINEAR would hold a copy six times the size of the features. This solver holds none, and serves
+all classes in one pass over them.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
+
+from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine
+from dpmk.evaluate.svm.outcome import Outcome
+
+_BAND_VALUES = 2**18  # so that a band stays in the cache between its two products
+_BANDS_PER_TASK = 8
+_STOPPING = {"maxiter": 500, "ftol": 1e-5, "gtol": 0.0}
+
+
+class _Goals(NamedTuple):
+    """Each score (sets, outputs) should lie between `low` and `high`."""
+
+    low: np.ndarray
+    high: np.ndarray
+    weights: np.ndarray
+
+
+class LinearLearner(Learner):
+    """It takes over `features`, a float32 row for each set of the outcome."""
+
+    def __init__(
+        self, features: np.ndarray, outcome: Outcome, class_weight: ClassWeight, n_threads: int
+    ) -> None:
+        # Intercepts are not penalised, so centring changes no score. It speeds the solver up.
+        self.centre = features.mean(axis=0, dtype=float).astype(np.float32)
+        features -= self.centre
+        self._features, self._n_threads = features, n_threads
+        self._variances = np.einsum("ij,ij->j", features, features).astype(float) / len(features)
+        self._band = max(_BAND_VALUES // features.shape[1], 64)
+        self._libraries = ThreadpoolController()
+        super().__init__(outcome, class_weight, self._variances.sum())
+
+    def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
+        goals, mean, deviation = self._goals(train)
+        is_unseen = np.isneginf(goals.low).all(axis=0)
+        solution = np.zeros((self._features.shape[1] + 1, goals.low.shape[1]))
+        for cost in costs:
+            solution = self._solve(train, goals, cost, solution)
+            intercepts = np.where(is_unseen, -np.inf, solution[-1] * deviation + mean)
+            yield Machine(solution[:-1] * deviation, intercepts)
+
+    def scores(self, machine: Machine, sets: np.ndarray) -> np.ndarray:
+        bands = np.array_split(sets, len(sets) // self._band + 1)
+        sums = [self._features[band] @ machine.coefficients for band in bands]
+        return np.concatenate(sums) + machine.intercepts
+
+    def _goals(self, train: np.ndarray) -> tuple[_Goals, float, float]:
+        if self.outcome.classes is None:
+            targets, mean, deviation = self.standardised(train)
+            column = targets[:, None].astype(np.float32)
+            return _Goals(column - EPSILON, column + EPSILON, np.ones_like(column)), mean, deviation
+        sides = [(side, weights.astype(np.float32)) for side, weights in self.sides(train)]
+        is_positive, weights = map(np.column_stack, zip(*sides, strict=True))
+        low = np.where(is_positive, np.float32(1), np.float32(-np.inf))
+        high = np.where(is_positive, np.float32(np.inf), np.float32(-1))
+        return _Goals(low, high, weights), 0.0, 1.0
+
+    def _solve(
+        self, train: np.ndarray, goals: _Goals, cost: float, start: np.ndarray
+    ) -> np.ndarray:
+        """Minimise |w|² / 2 + C * weighted squared misses. The last row holds the intercepts.
+
+        Landmark features are nearly uncorrelated, so their variances make a good preconditioner.
+        """
+        curvature = 2 * cost * np.outer(np.append(self._variances, 1), goals.weights.sum(axis=0))
+        scale = 1 / np.sqrt(1 + 0.25 * curvature)
+        tasks = range(0, len(train), self._band * _BANDS_PER_TASK)
+
+        def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            solution = scaled.reshape(scale.shape) * scale
+            share = partial(self._loss, train, goals, solution.astype(np.float32))
+            loss, gradient = 0.0, np.zeros_like(solution)
+            for part, slope in (pool.map if len(tasks) > 1 else map)(share, tasks):
+                loss, gradient = loss + cost * part, gradient + 2 * cost * slope
+            gradient[:-1] += solution[:-1]
+            return loss + np.square(solution[:-1]).sum() / 2, (gradient * scale).ravel()
+
+        with ThreadPoolExecutor(self._n_threads) as pool, self._libraries.limit(limits=1):
+            found = minimize(
+                objective, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=_STOPPING
+            )
+        return found.x.reshape(scale.shape) * scale
+
+    def _loss(
+        self, train: np.ndarray, goals: _Goals, solution: np.ndarray, first: int
+    ) -> tuple[float, np.ndarray]:
+        """One task's share of the loss, and half of its gradient."""
+        loss, slope = 0.0, np.zeros(solution.shape)
+        for start in range(first, len(train), self._band)[:_BANDS_PER_TASK]:
+            band = slice(start, start + self._band)
+            features = self._features[train[band]]
+            scores = features @ solution[:-1] + solution[-1]
+            misses = scores - scores.clip(goals.low[band], goals.high[band])
+            weighted = misses * goals.weights[band]
+            loss += (weighted * misses).sum(dtype=float)
+            slope[:-1] += (weighted.T @ features).T
+            slope[-1] += weighted.sum(axis=0)
+        return loss, slope

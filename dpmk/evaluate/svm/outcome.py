@@ -1,0 +1,87 @@
+"""What is to be predicted, as classes or as a quantity, for the sets that have a label."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpmk.columns import NO_CODE, as_numbers, encode, number_groups
+from dpmk.errors import InputError
+from dpmk.labels.joining import Labelling
+
+log = logging.getLogger(__name__)
+
+CLASSIFICATION, REGRESSION = TASKS = "classification", "regression"
+FEW_VALUES = 20
+_RARE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each array has an entry for each labelled set."""
+
+    rows: np.ndarray  # its position among all sets
+    targets: np.ndarray  # its class, as a position in `classes`, or else its quantity
+    groups: np.ndarray  # a number; a set without a group is one of its own
+    testable: np.ndarray  # False if a metric saw its label, or that of another in its group
+    classes: np.ndarray | None
+    group_names: np.ndarray | None  # of the groups that have one, which are numbered first
+    n_unlabelled: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def task(self) -> str:
+        return REGRESSION if self.classes is None else CLASSIFICATION
+
+
+def outcome_of(labelling: Labelling, seen: np.ndarray, task: str | None) -> Outcome:
+    if task not in (None, *TASKS):
+        raise InputError(f"The task must be {' or '.join(TASKS)}, not {task!r}.")
+    if labelling.labels is None:
+        raise InputError("The sets have no labels. Give them with `labels`.")
+    values, (codes,) = encode(labelling.labels)
+    if len(values) < 2:
+        raise InputError(f"All labels are {values.tolist()[0]!r}, so there is nothing to learn.")
+    group_names, groups = number_groups(labelling.groups, len(codes))
+    rows = np.flatnonzero(codes != NO_CODE)
+    if group_names is not None and (n_loose := np.count_nonzero(groups[rows] >= len(group_names))):
+        log.info(f"{n_loose:,} labelled set(s) have no group, so each counts as one of its own.")
+    testable = ~np.isin(groups[rows], groups[seen])
+    codes, groups, numbers = codes[rows], groups[rows], as_numbers(values)
+    rest = group_names, len(seen) - len(rows)
+    if (task or _guess_task(numbers, len(values), codes, groups)) == CLASSIFICATION:
+        return Outcome(rows, codes, groups, testable, values, *rest)
+    if numbers is None or not np.isfinite(numbers).all():
+        raise InputError("Regression needs labels that are all finite numbers.")
+    return Outcome(rows, numbers[codes], groups, testable, None, *rest)
+
+
+def _guess_task(
+    numbers: np.ndarray | None, n_values: int, codes: np.ndarray, groups: np.ndarray
+) -> str:
+    """Fractions are a quantity. So are many whole numbers, unless they look like class numbers."""
+    n_holders = np.bincount(np.unique([codes, groups], axis=1)[0])
+    if numbers is None:
+        if n_values > FEW_VALUES and np.mean(n_holders == 1) > 0.5:
+            raise InputError(
+                f"Most of the {n_values:,} labels belong to one set or group only, and not all are "
+                "numbers. Check the column, or insist with `task='classification'`."
+            )
+        return CLASSIFICATION
+    has_fractions = n_values > 2 and (numbers % 1).any()
+    if has_fractions or (n_values > FEW_VALUES and not _number_classes(numbers, n_holders)):
+        log.info(f"Taking {n_values:,} different numbers as a quantity. Change that with `task`.")
+        return REGRESSION
+    if n_values > FEW_VALUES:
+        log.info(f"Taking {n_values:,} whole numbers as classes. Change that with `task`.")
+    return CLASSIFICATION
+
+
+def _number_classes(numbers: np.ndarray, n_holders: np.ndarray) -> bool:
+    """Classes are of one size, or else are counted from about 0 and are well filled."""
+    if np.mean(n_holders <= 2) >= _RARE_SHARE:
+        return False
+    is_well_filled = n_holders.mean() >= len(numbers) / FEW_VALUES
+    return bool(np.ptp(n_holders) == 0 or (abs(numbers.min()) <= 1 and is_well_filled))

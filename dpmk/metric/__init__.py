@@ -1,0 +1,1 @@
+"""Learning a metric by ITML, and applying it to matrices and to new sets."""

@@ -1,0 +1,200 @@
+"""Learning a metric from a Gram matrix, with labels or with pairs."""
+
+import logging
+import os
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dpmk.checks import whole_number
+from dpmk.columns import NO_CODE, are_positions, as_text, encode
+from dpmk.errors import InputError
+from dpmk.labels.joining import Labels, labels_for
+from dpmk.labels.tables import naming_table, read_rows
+from dpmk.metric.applying import Metric, apply_metric
+from dpmk.metric.itml import DIMENSION_WORTH_THREADS, Pairs
+from dpmk.metric.linear_map import LinearMap
+from dpmk.metric.spaces import KernelSpace
+from dpmk.metric.supervision import ByLabels, ByPairs, Supervision, checked_pairs, shares
+from dpmk.metric.validation import Learned, Trainer
+from dpmk.progress import Progress, silent
+from dpmk.pyramid.signing.by_set import regroup
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.metric import MetricRecord
+from dpmk.storage.publishing.publication import check_place, publishing
+from dpmk.storage.results.gram import Gram, open_gram
+
+log = logging.getLogger(__name__)
+
+MAX_BASIS = 8192
+_MOST_HELD_OUT_SCORED = 2000
+_VERDICTS = {
+    **dict.fromkeys(("1", "true", "yes", "similar", "same"), True),
+    **dict.fromkeys(("0", "-1", "false", "no", "dissimilar", "different"), False),
+}
+
+
+def learn_metric(
+    gram: "PathLike | Gram",
+    out: PathLike,
+    labels: Labels = None,
+    *,
+    pairs: Any = None,
+    holdout: float = 0.0,
+    max_basis: int = 2048,
+    bounds: tuple[float, float] | None = None,
+    slack: float | None = None,
+    n_constraints: int | None = None,
+    validate: bool = True,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Metric:
+    """Learn a metric by ITML in kernel space, and save it. It applies to unseen sets too.
+
+    It learns from the stored labels, from `labels`, or from `pairs`: a table, or rows of
+    (id, id, is_similar). `holdout` is a share of each class whose labels are left for testing.
+    At most `max_basis` sets are used. The other parameters are those of `dpmk.ITML`.
+    """
+    gram, out = open_gram(gram), Location.of(out)
+    trainer = Trainer(bounds, slack, n_constraints, validate, seed)
+    max_basis = whole_number(max_basis, "The size of the basis", 2, MAX_BASIS)
+    _check_job(gram, out, holdout, overwrite)
+    grids, labelling = gram.grids, labels_for(gram, labels)
+    hashes = gram.hashes
+    known = _supervision(gram, *labelling, pairs, hashes)
+    is_held = shares(known.strata(), known.groups, trainer.rng) < holdout
+    usable = np.flatnonzero(~is_held & (hashes != 0))  # an empty set has no place in the span
+    basis = usable[known.among(usable).members(max_basis, trainer.rng)]
+    space = KernelSpace(gram.to_numpy(basis, basis))
+    with threadpool_limits(1 if len(basis) < DIMENSION_WORTH_THREADS else None):
+        learned = trainer.train(space, known.among(basis), progress)
+    stretch = learned.model or LinearMap(np.empty((len(basis), 0)), np.empty(0), np.empty(0))
+    is_seen = np.isin(known.groups, known.groups[basis])
+    values = {**stretch._asdict(), "basis_hashes": hashes[basis]}
+    values |= _names_of_seen(gram.ids, labelling.groups, hashes, is_seen)
+    facts = _facts(gram, known, learned, len(basis), int(is_seen.sum()))
+    signatures = regroup(gram.signatures().of_rows(basis))
+    metric = Metric(MetricRecord(grids, signatures, values, facts), out)
+    if is_held.any():
+        facts |= _score_held_out(gram, metric, known, is_held, basis, trainer.rng)
+    with publishing(out, "metric", overwrite=overwrite) as publication:
+        metric.record.add_to(publication)
+        publication.commit(metric=facts, extraction=gram.extraction)
+    return metric
+
+
+def _check_job(gram: Gram, out: Location, holdout: float, overwrite: bool) -> None:
+    if not gram.is_square or not gram.plan.parameters["normalize"]:
+        raise InputError(
+            f"A metric needs a square, normalised matrix, and {gram.location} is not. "
+            "Compute one without `against` and `normalize=False`."
+        )
+    if not 0 <= holdout < 1:
+        raise InputError(f"The share to hold out must be at least 0 and below 1, not {holdout}.")
+    check_place(out, "metric", overwrite=overwrite, inputs=[gram.location])
+
+
+def _supervision(
+    gram: Gram, labels: np.ndarray | None, groups: np.ndarray | None, pairs: Any, hashes: np.ndarray
+) -> Supervision:
+    # Copies of a set must stay on one side of a split, as a group does.
+    copies = np.unique(hashes, return_inverse=True)[1]
+    codes = np.full(len(gram), NO_CODE) if groups is None else encode(groups)[1][0]
+    codes = np.unique(np.where(codes == NO_CODE, copies, codes + len(gram)), return_inverse=True)[1]
+    if pairs is not None:
+        return ByPairs(_read_pairs(pairs, gram), codes)
+    if labels is None:
+        raise InputError(f"{gram.location} has no labels. Give them with `labels`, or use `pairs`.")
+    classes = encode(labels)[1][0]
+    counts = np.bincount(classes[classes >= 0])
+    if len(counts) < 2 or counts.max() < 2:
+        raise InputError(
+            "A metric needs two or more classes, and two labelled sets in one of them."
+        )
+    return ByLabels(classes, codes)
+
+
+def _read_pairs(source: Any, gram: Gram) -> Pairs:
+    name, rows = "`pairs`", source
+    if isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+        with naming_table(name):
+            rows = read_rows(name)
+        rows = rows[1:] if rows and not _names_a_pair(rows[0], gram) else rows
+    places = {as_text(set_id): place for place, set_id in enumerate(gram.ids.tolist())}
+    kinds: dict[bool, list] = {True: [], False: []}
+    for row in rows:
+        *ids, verdict = map(as_text, row)
+        if len(ids) != 2 or verdict.lower() not in _VERDICTS:
+            raise InputError(
+                f"Each row of {name} needs two ids, then 1 for similar or 0 for dissimilar, "
+                f"unlike {[*ids, verdict]}."
+            )
+        if unknown := [set_id for set_id in ids if set_id not in places]:
+            raise InputError(f"{name} names {unknown[0]!r}, which is no set of {gram.location}.")
+        kinds[_VERDICTS[verdict.lower()]].append([places[set_id] for set_id in ids])
+    return checked_pairs(kinds[True], kinds[False], len(gram))
+
+
+def _names_a_pair(row: list[str], gram: Gram) -> bool:
+    """Whether a table's first row is data. A header may well end in "similar"."""
+    return not set(row[:2]).isdisjoint(map(as_text, gram.ids.tolist()))
+
+
+def _names_of_seen(
+    ids: np.ndarray, groups: np.ndarray | None, hashes: np.ndarray, is_seen: np.ndarray
+) -> dict[str, np.ndarray]:
+    names = {"seen_hashes": hashes[is_seen]}
+    if not are_positions(ids):
+        names["seen_ids"] = ids[is_seen]
+    if groups is not None:
+        names["seen_groups"] = np.unique(groups[is_seen])
+    return names
+
+
+def _facts(
+    gram: Gram, known: Supervision, learned: Learned, n_basis: int, n_seen: int
+) -> dict[str, Any]:
+    setting = learned.setting
+    if setting is None:
+        reason = "There was too little to validate a metric on"
+        if learned.score_before is not None:
+            reason = "No metric validated better than the plain kernel"
+        log.warning(
+            f"{reason}, so this one changes nothing. `validate=False` keeps one regardless."
+        )
+    return {
+        "gram": str(gram.location),
+        "extraction": gram.extraction,
+        "n_basis": n_basis,
+        "n_seen": n_seen,
+        "learned": setting is not None,
+        "bounds": setting and list(setting.bounds),
+        "slack": setting and setting.slack,
+        "measure": known.MEASURE,
+        "validation_before": learned.score_before,
+        "validation_after": learned.score_after,
+    }
+
+
+def _score_held_out(
+    gram: Gram,
+    metric: Metric,
+    known: Supervision,
+    is_held: np.ndarray,
+    basis: np.ndarray,
+    rng: np.random.Generator,
+) -> dict[str, Any]:
+    """Held-out sets as queries against the basis, or with pairs against all their partners."""
+    learned = apply_metric(gram, metric)
+    held = np.flatnonzero(is_held & ~learned.seen & (known.strata() >= 0))
+    queries = np.sort(rng.permutation(held)[:_MOST_HELD_OUT_SCORED])
+    points = np.arange(len(gram)) if isinstance(known, ByPairs) else np.union1d(basis, queries)
+    judge, places = known.among(points), np.searchsorted(points, queries)
+    if isinstance(judge, ByLabels):  # as one group, the queries cannot be each other's neighbours
+        judge.groups[places] = -1
+    totals = [judge.judge(places, side.to_numpy(queries, points)) for side in (gram, learned)]
+    before, after = (float(total[1] / total[0]) if total[0] else None for total in totals)
+    return {"n_held_out": len(held), "held_out_before": before, "held_out_after": after}

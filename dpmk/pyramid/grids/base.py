@@ -1,0 +1,132 @@
+"""Everything that is decided before binning, as one immutable value."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xxhash
+
+from dpmk.errors import InputError
+from dpmk.pyramid.grids.parameters import KernelParameters
+from dpmk.pyramid.grids.preparation import Preparation
+from dpmk.pyramid.grids.sample import Sample
+from dpmk.pyramid.sets import Sets, check_dimension
+
+MAX_SET_SIZE = 2**23 - 1  # a count shares 32 bits with its set's number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Grids(ABC):
+    """How features become nested bins, and what a match at each level is worth.
+
+    Kernels differ only in their subclass. Its further fields must be arrays, numbers or None.
+    """
+
+    SAMPLE_RUNS: ClassVar[int] = 24
+
+    parameters: KernelParameters
+    preparation: Preparation
+    dimension: int
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        for array in self.arrays().values():
+            array.flags.writeable = False
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, parameters: Any, preparation: Preparation, sample: Sample) -> Self:
+        """Choose grids from a sample of prepared features."""
+
+    @abstractmethod
+    def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
+        """Name each prepared feature's bin in each pyramid, at each level but the top one.
+
+        Gives uint64 keys (pyramids, levels - 1, at least len(features)), finest level first, and
+        the first row too large to bin or else -1. Bins must nest: features that share a key share
+        all coarser ones. A feature's keys must not depend on the other features or on the CPU.
+        """
+
+    @property
+    def n_pyramids(self) -> int:
+        return max(self.parameters.n_pyramids, 1)
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def level_values(self) -> np.ndarray:
+        """What one unit of a level's intersection adds to a pyramid's kernel."""
+        return self.weights - np.append(self.weights[1:], 0)
+
+    def capped_sizes(self, sizes: np.ndarray) -> np.ndarray:
+        cap = self.parameters.max_features
+        return sizes if cap is None else np.minimum(sizes, cap)
+
+    def check_sets(self, sets: Sets) -> None:
+        """Refuse sets that these grids cannot take, without reading any."""
+        if not sets.sizes.any():
+            return
+        check_dimension(sets.dimension, self.dimension, sets.name(int(np.argmax(sets.sizes > 0))))
+        limit = min(MAX_SET_SIZE, (2**31 - 1) // self.n_pyramids)
+        if self.capped_sizes(sets.sizes).max() > limit:
+            largest = int(np.argmax(sets.sizes))
+            raise InputError(
+                f"{sets.name(largest)} has {sets.sizes[largest]:,} features; the limit is "
+                f"{limit:,}. Sample large sets with `max_features`."
+            )
+
+    @property
+    def n_segments(self) -> int:
+        """A segment is one level of one pyramid. The top level needs none."""
+        return self.n_pyramids * (self.n_levels - 1)
+
+    def with_normalize(self, normalize: bool) -> Self:
+        return replace(self, parameters=replace(self.parameters, normalize=normalize))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        fields = self._fields()
+        return {name: fields[name] for name in fields if isinstance(fields[name], np.ndarray)}
+
+    def attributes(self) -> dict[str, Any]:
+        """All that is not in `arrays`, ready for JSON."""
+        rest = {n: v for n, v in self._fields().items() if not isinstance(v, np.ndarray)}
+        return {**rest, "parameters": self.parameters.record()}
+
+    @classmethod
+    def from_parts(cls, parameters: KernelParameters, parts: Mapping[str, Any]) -> Self:
+        fields = {name: value for name, value in parts.items() if name != "parameters"}
+        preparation = Preparation(*(fields.pop(name) for name in vars(Preparation())))
+        return cls(parameters, preparation, **fields)
+
+    @cached_property
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128(json.dumps(self.attributes(), sort_keys=True).encode())
+        for name, array in sorted(self.arrays().items()):
+            digest.update(f"{name}{array.shape}".encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def _fields(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in self.__match_args__}
+        del own["parameters"]
+        return {**vars(own.pop("preparation")), **own}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_parts, (self.parameters, self._fields())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grids) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Grids {self.digest[:8]}: {self.parameters.kind}, {self.n_pyramids} pyramids of "
+            f"{self.n_levels} levels, dimension {self.dimension}>"
+        )

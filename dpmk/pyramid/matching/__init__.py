@@ -1,0 +1,1 @@
+"""From signatures to kernel values, a tile at a time."""

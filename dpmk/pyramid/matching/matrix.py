@@ -1,0 +1,108 @@
+"""Whole kernel matrices in memory, on threads."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dpmk.blocks import group_into_blocks, offsets_of
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.matching.panels import Panels, build_panels
+from dpmk.pyramid.matching.tiles import Matcher, mirror_lower_triangle
+from dpmk.pyramid.sets import Sets
+from dpmk.pyramid.signing.signatures import (
+    MAX_PARTITION_SETS,
+    Signatures,
+    partition,
+    sign,
+)
+
+BLOCK_SETS = 4096
+BLOCK_BYTES = 2**28
+_FEATURES_WORTH_A_THREAD = 8192
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_on_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+) -> list[Result]:
+    items = list(items)
+    if min(n_threads, len(items)) <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(n_threads) as pool:
+        return list(pool.map(function, items))
+
+
+def map_sets(
+    work: Callable[[range], Result],
+    grids: Grids,
+    sets: Sets,
+    n_threads: int,
+    most_sets: int = MAX_PARTITION_SETS,
+) -> list[Result]:
+    """Work on each partition of the sets, in this process."""
+    grids.check_sets(sets)
+    results = map_on_threads(work, partition(sets.sizes, grids, most_sets), n_threads)
+    sets.check_unchanged()
+    return results
+
+
+def sign_sets(grids: Grids, sets: Sets, n_threads: int = 1) -> list[Signatures]:
+    """The signatures of all sets, as consecutive partitions."""
+    n_shares = int(np.clip(sets.sizes.sum() // _FEATURES_WORTH_A_THREAD, 1, n_threads))
+    most_sets = int(np.clip(-(-len(sets) // n_shares), 1, MAX_PARTITION_SETS))
+    return map_sets(partial(sign, grids, sets), grids, sets, n_threads, most_sets)
+
+
+class Columns:
+    """The sets that others are compared with. Their panels are built once, on first use."""
+
+    def __init__(self, grids: Grids, parts: Sequence[Signatures], n_threads: int = 1) -> None:
+        self.grids, self.parts, self.n_threads = grids, list(parts), n_threads
+
+    def __len__(self) -> int:
+        return sum(len(part.sizes) for part in self.parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Columns, (self.grids, self.parts, self.n_threads)
+
+    @cached_property
+    def blocks(self) -> list[Panels]:
+        blocks = group_into_blocks(
+            ([len(part.sizes) for part in self.parts], BLOCK_SETS),
+            ([part.nbytes for part in self.parts], BLOCK_BYTES),
+        )
+        return map_on_threads(build_panels, (self.parts[block] for block in blocks), self.n_threads)
+
+    def match(self, rows: Sequence[Signatures], dtype: Any = np.float64) -> np.ndarray:
+        """The (rows, columns) kernel matrix."""
+        return self._matrix(rows, dtype, lower_triangle=False)
+
+    def gram(self, dtype: Any = np.float64) -> np.ndarray:
+        """These sets against themselves."""
+        matrix = self._matrix(self.parts, dtype, lower_triangle=True)
+        mirror_lower_triangle(matrix)
+        return matrix
+
+    def _matrix(self, rows: Sequence[Signatures], dtype: Any, lower_triangle: bool) -> np.ndarray:
+        edges = offsets_of(np.array([len(part.sizes) for part in rows]))
+        matrix = np.empty((edges[-1], len(self)), dtype)
+
+        def fill(panels: Panels, first: int, pending: Iterator[int]) -> None:
+            matcher = Matcher(self.grids, panels)
+            for index in pending:
+                start, stop = edges[index : index + 2]
+                last = min(first + len(panels.sizes), stop if lower_triangle else len(self))
+                if last > first:
+                    matcher.match(rows[index], matrix[start:stop, first:last])
+
+        first, n_threads = 0, min(self.n_threads, len(rows))
+        for panels in self.blocks:
+            longest_first = iter(range(len(rows))[::-1])  # one iterator, which all threads drain
+            map_on_threads(partial(fill, panels, first), [longest_first] * n_threads, n_threads)
+            first += len(panels.sizes)
+        return matrix

@@ -1,0 +1,1 @@
+"""Compiling with Numba: the options, the cache, vectors and hashing."""

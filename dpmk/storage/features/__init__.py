@@ -1,0 +1,1 @@
+"""Feature stores: reading any layout, and writing our own."""

@@ -1,0 +1,210 @@
+"""The three ways in which Zarr can hold sets, and opening a store in any of them."""
+
+import re
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dpmk.columns import COLUMNS
+from dpmk.errors import InputError, StoreError
+from dpmk.pyramid.sets import check_dimension, join_sets
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.files.arrays import METADATA, StrictStore, open_array, parsing, read_selection
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.files.rows import RowReader
+from dpmk.storage.files.zarr_internals import metadata_of
+from dpmk.storage.publishing.entries import check_layout
+from dpmk.storage.publishing.header import read_header
+from dpmk.storage.publishing.published import Published, open_published
+
+
+class _GroupStore(FeatureStore):
+    def _member(self, name: str) -> Any:
+        if not self._published:
+            return _open_node(self.location / name)
+        place, entry = self._published.place(name), self._published.manifest.get(name)
+        if entry is None and not (place / METADATA).exists():
+            return None
+        with self._published.reading():
+            array = open_array(place)
+            # Users may add or replace an array with plain Zarr. Theirs has no checksum.
+            if entry and {"name": "crc32c"} in metadata_of(array)["codecs"]:
+                check_layout(place, entry, array)
+        return array
+
+
+class _FlatStore(_GroupStore):
+    """`features` (total, d), cut into sets by `offsets` (n + 1,)."""
+
+    def __init__(self, location: Location, published: Published | None, mark: Location) -> None:
+        super().__init__(location, published, mark)
+        features, offsets = self._member("features"), self._member("offsets")
+        if getattr(features, "ndim", 0) != 2:
+            raise InputError(f"{location} needs `features`, of shape (total, dimension).")
+        if getattr(offsets, "ndim", 0) != 1 or offsets.dtype.kind not in "iu":
+            raise InputError(f"{location} needs `offsets`: n + 1 integers, where each set starts.")
+        if not published and features.shape[0] and offsets.chunks[0] > 1:  # none is all zeros
+            offsets = zarr.open_array(StrictStore(location / "offsets"), mode="r")
+        self._adopt(features)
+        self._rows = RowReader(
+            features, published.place("features") if published else location / "features"
+        )
+        self.chunk_features = self._rows.chunk_rows
+        # While sets are being appended, only those of the last finished write are shown.
+        writing = self.header.get("writing")
+        shown = slice(writing["whole_sets"] + 1 if writing else None)
+        self._offsets = read_selection(offsets, shown).astype(np.int64)
+        self.sizes = np.diff(self._offsets)
+        self._check_offsets(None if writing else features.shape[0])
+
+    def _check_offsets(self, total: int | None) -> None:
+        offsets = self._offsets
+        if (self.sizes < 0).any():
+            position = np.argmax(self.sizes < 0)
+            raise InputError(
+                f"The offsets of {self.location} go backwards at set {position}, from "
+                f"{offsets[position]} to {offsets[position + 1]}."
+            )
+        if len(offsets) and (offsets[0] != 0 or total not in (None, offsets[-1])):
+            raise InputError(
+                f"The offsets of {self.location} run from {offsets[0]} to {offsets[-1]}, but must "
+                f"run from 0 to the number of features, {total}."
+            )
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        return self._rows.read(int(self._offsets[start]), int(self._offsets[stop]))
+
+    def _rows_of(self, position: int) -> tuple[RowReader, int, int]:
+        return self._rows, int(self._offsets[position]), int(self._offsets[position + 1])
+
+
+class _CubeStore(FeatureStore):
+    """A bare (n, m, d) array."""
+
+    def __init__(self, location: Location, published: None, mark: Location) -> None:
+        super().__init__(location, published, mark)
+        cube = _open_node(location)
+        if cube.ndim != 3:
+            raise InputError(
+                f"{location} is an array of shape {cube.shape}, but a bare array must be "
+                "(sets, features, dimension)."
+            )
+        self._adopt(cube)
+        self._rows = RowReader(cube, location)
+        self.chunk_features = self._rows.chunk_rows * cube.shape[1]
+        self.sizes = np.full(cube.shape[0], cube.shape[1], dtype=np.int64)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        features = super().read(start, stop)
+        size = self.sizes[0]
+        if size and len(padded := np.flatnonzero(~features[size - 1 :: size].any(axis=1))):
+            raise InputError(
+                f"{self.name(start + padded[0])} ends in an all-zero row, which may be padding. "
+                "Store the sets with dpmk.write_store or `ingest_files`, which keep their lengths."
+            )
+        return features
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        return self._rows.read(start, stop).reshape(-1, self.dimension)
+
+    def _rows_of(self, position: int) -> tuple[RowReader, int, int]:
+        return self._rows, position, position + 1
+
+    def _member(self, name: str) -> None:
+        return None
+
+
+class _ArrayPerSetStore(_GroupStore):
+    """A group with one (m, d) array for each set, in the natural order of their names."""
+
+    def __init__(self, location: Location, published: None, mark: Location) -> None:
+        super().__init__(location, published, mark)
+        # Consolidated metadata may be stale, so it serves only where folders cannot be listed.
+        group = zarr.open_group(
+            location.zarr_store(), mode="r", use_consolidated=not location.can_list
+        )
+        members = {
+            name: member
+            for name, member in group.members()
+            if name not in COLUMNS or getattr(member, "ndim", 0) != 1
+        }
+        self._names = sorted(members, key=natural_order)
+        self._arrays: list[Any] = [members[name] for name in self._names]
+        for name, array in zip(self._names, self._arrays, strict=True):
+            if getattr(array, "ndim", 0) != 2:
+                raise InputError(f"{name!r} in {location} is not a (features, dimension) array.")
+        self.sizes = np.array([array.shape[0] for array in self._arrays], np.int64)
+        filled = np.flatnonzero(self.sizes).tolist() or list(range(len(members)))[:1]
+        for position in filled:
+            self._adopt(self._arrays[position])
+            name = f"{self._names[position]!r} in {location}"
+            check_dimension(self.dimension, self._arrays[filled[0]].shape[1], name)
+        if filled:
+            self.dtype = np.result_type(*{self._arrays[position].dtype for position in filled})
+        self.chunk_features = int(self.sizes.max(initial=0))
+
+    def _default_ids(self) -> np.ndarray:
+        return np.array(self._names, dtype=object)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        arrays = [read_selection(array, ...) for array in self._arrays[start:stop]]
+        # One dtype throughout, or a set's hash would depend on the sets read with it.
+        return join_sets(arrays, self.dimension).astype(self.dtype, copy=False)
+
+    def _rows_of(self, position: int) -> tuple[RowReader, int, int]:
+        rows = RowReader(self._arrays[position], self.location / self._names[position])
+        return rows, 0, int(self.sizes[position])
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts "set2" before "set10"."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def open_store(path: "PathLike | FeatureStore") -> FeatureStore:
+    """Open a feature store on a disk, in a zip file or at a URL. No features are read yet."""
+    if isinstance(path, FeatureStore):
+        path.check_unchanged()
+        return path
+    location = Location.of(path)
+    if not (mark := location.zarr_mark()):
+        if location.can_list and location.exists():
+            raise StoreError(f"{location} is not a Zarr store. Make one with `ingest_files`.")
+        raise StoreError(f"There is no feature store at {location}.")
+    if read_header(location):
+        return open_published(
+            location, lambda found: _checked(_FlatStore, location, found, mark), "features"
+        )
+    if isinstance(_open_node(location), zarr.Array):
+        return _checked(_CubeStore, location, None, mark)
+    is_flat = any((location / name).zarr_mark() for name in ("features", "offsets"))
+    return _checked(_FlatStore if is_flat else _ArrayPerSetStore, location, None, mark)
+
+
+def open_first_sets(location: Location, n_sets: int) -> FeatureStore:
+    """The sets that a writer has saved so far, finished or not."""
+    stored = Published.find(location)
+    assert stored
+    stored.header = {**stored.header, "writing": {"whole_sets": n_sets}}
+    return _FlatStore(location, stored, location / METADATA)
+
+
+def _checked(layout: Any, location: Location, published: Any, mark: Location) -> FeatureStore:
+    with location.explaining("read"):
+        store = layout(location, published, mark)
+    if not len(store):
+        raise InputError(f"{location} holds no sets.")
+    if not store.dimension:
+        raise InputError(f"The features of {location} have dimension 0.")
+    for column in COLUMNS:
+        getattr(store, column)  # so that a bad column is reported now, not after a long job
+    return store
+
+
+def _open_node(place: Location) -> Any:
+    if not place.zarr_mark():
+        return None
+    with parsing(place):
+        return zarr.open(place.zarr_store(), mode="r")

@@ -1,0 +1,155 @@
+"""An open feature store: its sets and columns as they were when it was opened."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dpmk.blocks import offsets_of
+from dpmk.columns import COLUMNS, as_column, register_ids
+from dpmk.errors import ChangedError, DamagedError, InputError
+from dpmk.pyramid.sets import REAL_KINDS, Sets
+from dpmk.storage.files.arrays import digest_of, is_chunk, read_selection
+from dpmk.storage.files.location import Location
+from dpmk.storage.files.rows import RowReader
+from dpmk.storage.publishing.header import DRAFTS
+from dpmk.storage.publishing.published import Published
+
+
+class FeatureStore(Sets):
+    """A lazy sequence of (m, d) arrays, with `ids`, `labels` and `groups`.
+
+    `extraction` is the record of how `ingest_files` made the features, or None.
+    """
+
+    dtype: np.dtype
+    chunk_features: int
+    """How many features are decoded at once, however few are asked for."""
+
+    def __init__(self, location: Location, published: Published | None, mark: Location) -> None:
+        self.location, self._published = location, published
+        self.header = published.header if published else {}
+        self.extraction = self.header.get("extraction")
+        self._mark, self._mark_stamp, self._chunk_stamps = mark, mark.stamp(), _stamps(location)
+
+    def __repr__(self) -> str:
+        return f"<FeatureStore {self.location}: {len(self)} sets of dimension {self.dimension}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.check_unchanged()  # scikit-learn's caches know a store by its pickle
+        # Workers need the columns only to name a bad set, and can read them then.
+        return {name: value for name, value in vars(self).items() if name not in COLUMNS}
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """Each set's id; its position where the store has none."""
+        if (ids := self._column("ids")) is None:
+            return self._default_ids()
+        register_ids(ids.tolist(), {}, self.location)
+        return ids
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        return self._column("labels")
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        return self._column("groups")
+
+    def name(self, position: int) -> str:
+        return f"set {self.ids.item(position)!r} of {self.location}"
+
+    def check_unchanged(self) -> None:
+        """Sets may be appended by dpmk. Any other change, by any program, is refused."""
+        if self._published and self._published.latest() is not self._published:
+            return
+        if _stamps(self.location) != self._chunk_stamps:
+            raise ChangedError.of(self.location)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        with self._reading():
+            features = self._read(start, stop)
+            if not self._published:
+                self._refuse_lost_sets(features, start, stop)
+        return features
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Whoever replaces a store rewrites its root, so only then is a closer look needed."""
+        try:
+            yield
+        finally:
+            if (stamp := self._mark.stamp()) != self._mark_stamp:
+                self.check_unchanged()
+                self._mark_stamp = stamp
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def _rows_of(self, position: int) -> tuple[RowReader, int, int]:
+        """The array that holds a set, and the set's first and last row in it."""
+
+    @abstractmethod
+    def _member(self, name: str) -> Any:
+        """The array or group of this name, or None."""
+
+    def _refuse_lost_sets(self, features: np.ndarray, start: int, stop: int) -> None:
+        """Zarr leaves out a chunk that holds only the fill value, so a lost one reads as that."""
+        known: dict[int, dict[int, bool]] = defaultdict(dict)
+
+        def is_lost(position: int, values: np.ndarray) -> bool:
+            rows, first, last = self._rows_of(position)
+            is_fill = len(values) and (values == (rows.array.fill_value or 0)).all()
+            return bool(is_fill) and rows.lacks_chunk(first, last, known[id(rows)])
+
+        offsets = offsets_of(self.sizes[start:stop])
+        filled = np.flatnonzero(np.diff(offsets))
+        is_flat = (features[offsets[filled]] == features[offsets[filled], :1]).all(axis=1)
+        if any(is_lost(start + n, features[offsets[n] : offsets[n + 1]]) for n in filled[is_flat]):
+            spans = {n: self._rows_of(n) for n in np.flatnonzero(self.sizes).tolist()}
+            suspects = [
+                n
+                for n, (rows, *span) in spans.items()
+                if rows.lacks_chunk(span[0], span[1], known[id(rows)])
+            ]
+            lost = [repr(self.ids.item(n)) for n in suspects if is_lost(n, self._read(n, n + 1))]
+            listed = ", ".join(lost if len(lost) <= 6 else [*lost[:4], "...", lost[-1]])
+            raise DamagedError(
+                f"{self.location} lacks the chunks of {len(lost):,} set(s), which would read as "
+                f"the fill value: {listed}. Restore them. If those sets really are blank, write "
+                "the array with Zarr's write_empty_chunks."
+            )
+
+    def _default_ids(self) -> np.ndarray:
+        return np.arange(len(self))
+
+    def _column(self, name: str) -> np.ndarray | None:
+        with self._reading():
+            if (array := self._member(name)) is None:
+                return None
+            shape: tuple[int, ...] = getattr(array, "shape", ())
+            is_growing = self.header.get("writing") or self._mark.stamp() != self._mark_stamp
+            if shape != (len(self),) and not (
+                is_growing and len(shape) == 1 and shape[0] > len(self)
+            ):
+                raise InputError(
+                    f"{self.location} has {len(self)} sets, but its {name} have shape {shape}."
+                )
+            return as_column(read_selection(array, slice(len(self))), name)
+
+    def _adopt(self, array: zarr.Array) -> None:
+        if array.dtype.kind not in REAL_KINDS:
+            raise InputError(f"{self.location} holds {array.dtype} values, not real numbers.")
+        self.dtype, self.dimension = array.dtype, array.shape[-1]
+
+
+def _stamps(root: Location) -> str:
+    """Changes when any program writes a chunk."""
+    stamps = root.stamps().items()
+    return digest_of({key: s for key, s in stamps if is_chunk(key) and not key.startswith(DRAFTS)})

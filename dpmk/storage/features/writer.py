@@ -1,0 +1,296 @@
+"""Writing a feature store as a stream, so that neither a failure nor a kill harms stored sets.
+
+Sets are appended in place. Meanwhile the header's `writing` holds `whole_sets`, which is all that
+readers are shown, and `saved_sets`, from where the same `job` may go on.
+"""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from dpmk.blocks import offsets_of
+from dpmk.columns import COLUMNS, as_column, is_blank, register_ids
+from dpmk.errors import DpmkError, InputError, StoreError
+from dpmk.pyramid.sets import as_set, check_dimension, first_non_finite_row
+from dpmk.storage.features.extraction import Extraction, check_same_extraction
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.files.arrays import METADATA, open_array
+from dpmk.storage.files.growing import GrowingArray, exactly_as
+from dpmk.storage.files.location import Location, PathLike, remove_all
+from dpmk.storage.publishing.entries import layout_entry
+from dpmk.storage.publishing.header import read_header
+from dpmk.storage.publishing.publication import Publication, publishing
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_CHECKPOINTS = 5.0
+_NARROW = "features.narrow"
+_ARRAYS = ("features", "offsets", *COLUMNS)
+
+
+def write_store(
+    path: PathLike,
+    sets: Iterable[Any],
+    ids: Iterable[Any] | None = None,
+    labels: Iterable[Any] | None = None,
+    groups: Iterable[Any] | None = None,
+    *,
+    append: bool = False,
+    overwrite: bool = False,
+) -> FeatureStore:
+    """Write (m, d) arrays to a feature store, holding one at a time, and open the store.
+
+    `ids`, `labels` and `groups` have a number or a text for each set. A store that is there
+    already is extended with `append`, or replaced with `overwrite`. An error changes nothing.
+    """
+    if not isinstance(sets, Iterable) or isinstance(sets, str | bytes | Mapping):
+        raise InputError(f"Expected (features, dimension) arrays, not a {type(sets).__name__}.")
+    given = zip(COLUMNS, (ids, labels, groups), strict=True)
+    columns = {name: as_column(values, name) for name, values in given if values is not None}
+    with open_writer(path, append=append, overwrite=overwrite) as writer:
+        count = 0
+        for count, values in enumerate(sets, 1):
+            own = {name: column[count - 1 : count] for name, column in columns.items()}
+            for name in (name for name in own if not len(own[name])):
+                raise InputError(f"There are more sets than the {count - 1} {name}.")
+            features = as_set(values, f"set {count - 1}")
+            writer.add(features, [len(features)], own)
+        for name in (name for name in columns if len(columns[name]) > count):
+            raise InputError(f"There are {count} sets, but {len(columns[name])} {name}.")
+    return open_store(path)
+
+
+@contextmanager
+def open_writer(
+    path: PathLike, *, append: bool = False, overwrite: bool = False, job: Any = None
+) -> Iterator["FeatureWriter"]:
+    """A writer that commits when the block ends well.
+
+    With a `job` (any JSON value) it saves checkpoints, and appending as the same job resumes.
+    """
+    if append and overwrite:
+        raise InputError("Choose one of append and overwrite.")
+    with publishing(
+        Location.of(path), "features", overwrite=overwrite, update=append
+    ) as publication:
+        if not (append or overwrite) and (publication.header.get("writing") or {}).get(
+            "saved_sets"
+        ):
+            raise StoreError(
+                f"{publication.root} holds an unfinished ingest. Go on with `append=True`, or "
+                "replace it with `overwrite=True`."
+            )
+        writer = FeatureWriter(publication, append, job)
+        try:
+            yield writer
+            writer.commit()
+        except BaseException as error:
+            # After Ctrl-C a write may still be under way in Zarr's thread, so it counts as a kill.
+            with suppress(DpmkError):  # the first error is the one to report
+                writer.abandon(may_undo=isinstance(error, Exception))
+            raise
+
+
+class FeatureWriter:
+    """Adds sets to a store, after those that it has if `append` is set."""
+
+    def __init__(self, publication: Publication, append: bool, job: Any) -> None:
+        self._publication, self.root = publication, publication.root
+        # A replacement is written to a draft, and the old store's header must say nothing of it.
+        self._is_in_place = append or publication.is_first
+        self._job, header = job if self._is_in_place else None, publication.header if append else {}
+        if self._is_in_place:
+            publication.use_draft("")
+        self.extraction = self._first_extraction = header.get("extraction")
+        self._lineage = header.get("lineage") or uuid.uuid4().hex
+        writing = header.get("writing") or {}
+        self.n_whole = len(open_store(self.root)) if append and publication.earlier else 0
+        self._n_saved = writing.get("saved_sets", 0)
+        if self._n_saved > self.n_whole and (job is None or job != writing.get("job")):
+            log.info("Dropping what an unfinished ingest with other sources or options had added.")
+            self._n_saved = 0
+        self.n_sets = self._n_saved = self._n_at_start = max(self._n_saved, self.n_whole)
+        self._arrays: dict[str, GrowingArray] = {}
+        self._dimension = 0
+        self._save()  # before anything that an old checkpoint counts on is cut away
+        if self.n_sets:
+            self._reopen()
+        else:
+            self._start()
+        self.ids = {id_: position for position, id_ in enumerate(self.column("ids"))}
+        """The position of each set that has an id."""
+
+    def _start(self) -> None:
+        remove_all([self._publication.draft / name for name in _ARRAYS])
+        self.extraction, self._n_features = None, 0
+        self._create("offsets", np.dtype(np.int64)).extend(np.zeros(1, np.int64))
+
+    def _create(self, name: str, dtype: np.dtype, *row_shape: int) -> GrowingArray:
+        GrowingArray.create(self._publication.draft / name, dtype, *row_shape)
+        self._arrays[name] = self._open(name)
+        return self._arrays[name]
+
+    def _open(self, name: str) -> GrowingArray:
+        return GrowingArray(self._publication.draft / name, self._publication.ticket.check)
+
+    def _reopen(self) -> None:
+        """Cut every array back to the sets that are known to be good."""
+        self._n_features = int(self._open("offsets").read(self.n_sets, self.n_sets + 1)[0])
+        lengths = {"features": self._n_features, "offsets": self.n_sets + 1}
+        self._arrays = {}
+        for name in (name for name in _ARRAYS if (self.root / name / METADATA).exists()):
+            array, length = self._open(name), lengths.get(name, self.n_sets)
+            if name in COLUMNS and len(array) < length and not self.n_whole:
+                array.location.remove()  # it first appeared after the checkpoint
+                continue
+            array.truncate(length)
+            array.read(max(length - 1, 0), length)  # Zarr would refill a missing chunk with zeros
+            self._arrays[name] = array
+
+    def columns(self) -> set[str]:
+        return self._arrays.keys() & COLUMNS
+
+    def column(self, name: str) -> list[Any]:
+        """The ids, labels or groups so far; empty if the store has none."""
+        return self._arrays[name].read(0, self.n_sets).tolist() if name in self._arrays else []
+
+    def record(self, extraction: Extraction, source: object) -> None:
+        """Note how the new sets are made, which must be how the stored ones were."""
+        check_same_extraction(extraction, self.extraction, source, self.root)
+        if self.extraction is not None:
+            sources = [*self.extraction.get("sources", []), *extraction.get("sources", [])]
+            self.extraction = {**self.extraction, "sources": list(dict.fromkeys(sources))}
+        elif not self.n_sets:
+            self.extraction = extraction
+
+    def add(
+        self,
+        features: np.ndarray,
+        sizes: Sequence[int] | np.ndarray,
+        columns: Mapping[str, np.ndarray],
+    ) -> None:
+        """Add sets whose features lie end to end, with their ids, labels and groups."""
+        offsets = offsets_of(np.asarray(sizes))
+
+        def name(row: int) -> tuple[str, int]:
+            place = min(int(np.searchsorted(offsets, row, side="right")), len(sizes)) - 1
+            count = self.n_sets - self._n_at_start + place
+            known = columns["ids"].tolist()[place] if "ids" in columns else count
+            return f"set {known!r}", row - offsets[place]
+
+        if (row := first_non_finite_row(features)) is not None:
+            raise InputError(
+                "{}, row {} holds NaN or an infinite value. ".format(*name(row))
+                + "Drop or fill that feature."
+            )
+        self._dimension = self._dimension or features.shape[1]
+        if len(features):
+            self._add_features(features, name(0)[0])
+        for column in COLUMNS:
+            self._add_column(column, columns.get(column), len(sizes))
+        self._arrays["offsets"].extend(self._n_features + offsets[1:])
+        self._n_features += len(features)
+        self.n_sets += len(sizes)
+        if self._job is not None and self._n_features and time.monotonic() > self._next_checkpoint:
+            self._flush()
+            self._n_saved = self.n_sets
+            self._save()
+
+    def _add_features(self, features: np.ndarray, name: str) -> None:
+        if not self._n_features and not self.n_whole:
+            self._create("features", features.dtype, features.shape[1])
+        array = self._arrays["features"]
+        check_dimension(features.shape[1], array.row_shape[0], name)
+        if (cast := exactly_as(features, array.dtype)) is None:
+            wider = np.promote_types(array.dtype, features.dtype)
+            cast = None if self.n_whole else exactly_as(features, wider)
+            if cast is None or not self._widen(wider):
+                raise InputError(
+                    f"{name} has {features.dtype} values, which the {array.dtype} of the sets "
+                    "before it cannot hold exactly. Convert it, or write all sets to a new store."
+                )
+        self._arrays["features"].extend(cast)
+
+    def _widen(self, dtype: np.dtype) -> bool:
+        """Rewrite the features of a store that no reader has seen, if they all stay the same."""
+        self._n_saved = 0
+        self._save()
+        array = self._arrays["features"]
+        for name in (_NARROW, "features"):  # there and back, since object stores cannot rename
+            copy = self._create(name, dtype, *array.row_shape)
+            for start in range(0, len(array), array.chunk_rows):
+                if (rows := exactly_as(array.read(start, start + array.chunk_rows), dtype)) is None:
+                    return False
+                copy.extend(rows)
+            array = copy
+        self._arrays.pop(_NARROW).location.remove()
+        return True
+
+    def _add_column(self, name: str, values: np.ndarray | None, count: int) -> None:
+        if name not in self._arrays:
+            if values is None or (values.dtype.kind == "O" and is_blank(values).all()):
+                return
+            if self.n_whole:
+                raise InputError(f"The new sets have {name}, but those in {self.root} have none.")
+            self._create(name, values.dtype).extend(np.full(self.n_sets, "", dtype=object))
+        array = self._arrays[name]
+        if values is None:
+            raise InputError(f"The sets in {self.root} have {name}, so the new ones need them too.")
+        if (values.dtype.kind == "O") != (array.dtype.kind == "O"):
+            cast = values.astype(str).astype(object) if values.dtype.kind in "iu" else None
+        else:
+            cast = exactly_as(values, array.dtype)
+        if cast is None:
+            kind = "text" if array.dtype.kind == "O" else array.dtype
+            raise InputError(
+                f"The {name} of {self.root} are {kind}, which cannot hold "
+                f"{values.tolist()[0]!r}. Write all sets to a new store."
+            )
+        if name == "ids":
+            for place in np.flatnonzero(is_blank(cast)):
+                raise InputError(f"The new set {self.n_sets - self._n_at_start + place} has no id.")
+            register_ids(cast.tolist(), self.ids, self.root)
+        array.extend(cast)
+
+    def commit(self) -> None:
+        if not self.n_sets:
+            raise InputError("There are no sets to write.")
+        if "features" not in self._arrays:
+            if not self._dimension:
+                raise InputError("Every set is empty, so the features have no dimension.")
+            self._create("features", np.dtype(np.float32), self._dimension)
+        self._flush()
+        for name, array in self._arrays.items():
+            self._publication.manifest[name] = layout_entry(open_array(array.location))
+        # The manifest has no checksum of the sets, so the writer's name tells generations apart.
+        written = {"lineage": self._lineage, "writer": self._publication.ticket.name}
+        self._publication.commit(extraction=self.extraction, writing=None, **written)
+
+    def abandon(self, may_undo: bool) -> None:
+        """Put the store back as it was, unless there is a checkpoint to go on from."""
+        if self._n_saved > self.n_whole:
+            self._publication.has_checkpoint = True
+            log.info(f"{self._n_saved:,} sets are saved. Run again with `append=True` to go on.")
+        elif may_undo and self.n_whole and (read_header(self.root) or {}).get("writing"):
+            self._publication.ticket.check()
+            self.n_sets, self.extraction = self.n_whole, self._first_extraction
+            self._reopen()
+            self.commit()
+
+    def _flush(self) -> None:
+        for array in self._arrays.values():
+            array.flush()
+
+    def _save(self) -> None:
+        writing = {"whole_sets": self.n_whole, "saved_sets": self._n_saved, "job": self._job}
+        if self._is_in_place:
+            self._publication.note(
+                extraction=self.extraction, writing=writing, lineage=self._lineage
+            )
+        self._next_checkpoint = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS

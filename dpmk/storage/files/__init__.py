@@ -1,0 +1,1 @@
+"""Files and Zarr arrays, on a disk or at a URL."""

@@ -1,0 +1,1 @@
+"""What a Gram job makes, a matrix or each set's neighbours, and its journal of tiles."""

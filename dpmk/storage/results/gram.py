@@ -1,0 +1,121 @@
+"""Reading a finished Gram matrix."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
+from typing import Any, cast
+
+import numpy as np
+
+from dpmk.errors import DamagedError, InputError
+from dpmk.storage.files.location import PathLike
+from dpmk.storage.publishing.published import Published, open_published
+from dpmk.storage.results.chunks import GramChunks
+from dpmk.storage.results.journal import RESULT_KINDS, Journal
+from dpmk.storage.results.neighbours import Neighbours
+from dpmk.storage.results.result import Result
+
+
+class Gram(Result):
+    """A stored kernel matrix: square, or new sets (rows) against an earlier run's (columns)."""
+
+    def __init__(self, published: Published) -> None:
+        super().__init__(published)
+        self.shape = (self.plan.n_rows, self.plan.n_columns)
+        self.chunks = GramChunks(published.place("gram"), self.plan)
+
+    def to_numpy(self, rows: Any = None, columns: Any = None) -> np.ndarray:
+        """The chosen rows and columns (slices, positions or masks), as C-order float64."""
+        return self._read(rows, columns, np.float64)
+
+    def to_distances(self, rows: Any = None, columns: Any = None) -> np.ndarray:
+        """sqrt(2 - 2K), for estimators with `metric="precomputed"`."""
+        return self._as_distances(self.to_numpy(rows, columns))
+
+    def row_blocks(self) -> Iterator[tuple[range, np.ndarray]]:
+        """The matrix as float32, one band of chunks at a time."""
+        for start in range(0, len(self), self.plan.chunk):
+            rows = range(start, min(start + self.plan.chunk, len(self)))
+            yield rows, self._read(rows, None, np.float32)
+
+    def to_dask(self) -> Any:
+        """A lazy float32 Dask array that, unlike `from_zarr`, refuses a missing chunk."""
+        import dask.array
+
+        return dask.array.map_blocks(
+            partial(_read_block, self.published, self.chunks),
+            name=f"gram-{self.header['generation']}-{self.header['lineage']}",
+            chunks=dask.array.core.normalize_chunks(self.plan.chunk, self.shape),
+            meta=np.empty((0, 0), np.float32),
+        )
+
+    def _read(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
+        rows, columns = map(chosen_positions, (rows, columns), self.shape)
+        matrix, side = np.empty((len(rows), len(columns)), dtype), self.plan.chunk
+
+        def copy(pair: tuple[tuple, tuple]) -> None:
+            (row, from_rows, to_rows), (column, from_columns, to_columns) = pair
+            if not isinstance(to_rows, slice) and not isinstance(to_columns, slice):
+                to_rows = to_rows[:, None]
+            matrix[to_rows, to_columns] = self.chunks.read(row, column)[from_rows][:, from_columns]
+
+        with self.published.reading(), ThreadPoolExecutor() as pool:
+            list(pool.map(copy, product(_by_chunk(rows, side), _by_chunk(columns, side))))
+        self.published.latest()  # a replacement's values must not pass for this matrix's
+        return matrix
+
+
+def _read_block(
+    published: Published, chunks: GramChunks, block_id: tuple[int, int] = (0, 0)
+) -> np.ndarray:
+    with published.reading():
+        values = chunks.read(*block_id).copy()
+    published.latest()
+    return values
+
+
+def chosen_positions(selection: Any, length: int) -> np.ndarray:
+    if selection is None or isinstance(selection, slice):
+        return np.arange(length)[selection or slice(None)]
+    wanted = np.ravel(selection)
+    try:
+        return np.arange(length)[wanted if len(wanted) else []]
+    except IndexError as error:
+        raise InputError(f"Cannot select from {length} sets: {error}") from error
+
+
+def _by_chunk(positions: np.ndarray, side: int) -> Iterator[tuple[int, Any, Any]]:
+    """Each chunk that holds some positions, where they are in it, and where they go."""
+    order = np.argsort(positions // side, kind="stable")
+    chunks, starts = np.unique(positions[order] // side, return_index=True)
+    for chunk, places in zip(chunks, np.split(order, starts[1:]), strict=False):
+        yield int(chunk), _as_slice(positions[places] % side), _as_slice(places)
+
+
+def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
+
+
+def open_gram(path: "PathLike | Gram") -> Gram:
+    """Open a finished matrix. An unfinished or damaged one is refused."""
+    return path if isinstance(path, Gram) else open_published(path, _whole_gram, "gram")
+
+
+def _whole_gram(published: Published) -> Gram:
+    gram = Gram(published)
+    with published.reading():
+        if gram.location.can_list and (lost := ~gram.chunks.intact(Journal(gram.location))).any():
+            raise DamagedError(f"{gram.location} has {lost.sum()} missing or corrupt chunk(s).")
+    return gram
+
+
+def open_result(path: "PathLike | Result") -> Gram | Neighbours:
+    """Open a finished job's output, of either kind."""
+
+    def build(published: Published) -> Gram | Neighbours:
+        return _whole_gram(published) if published.kind == "gram" else Neighbours(published)
+
+    return (
+        cast(Gram, path) if isinstance(path, Result) else open_published(path, build, *RESULT_KINDS)
+    )

@@ -1,0 +1,69 @@
+"""The result of a top-k job, and its checkpoint."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from dpmk.errors import DamagedError
+from dpmk.storage.files.arrays import read_chunk, write_chunk
+from dpmk.storage.files.location import PathLike
+from dpmk.storage.publishing.published import Published, open_published
+from dpmk.storage.results.chunks import GramChunks
+from dpmk.storage.results.journal import Journal, Plan
+from dpmk.storage.results.result import Result
+
+
+class Neighbours(Result):
+    """Each set's best neighbours: `positions` and `scores` (n, k), best first, itself left out."""
+
+    def __init__(self, published: Published) -> None:
+        super().__init__(published)
+        self.positions, self.scores = published.read("neighbours"), published.read("scores")
+
+    def to_graph(self) -> Any:
+        """The sparse distances sqrt(2 - 2K), for estimators with `metric="precomputed"`.
+
+        Zeros are kept. As scikit-learn expects, a set that is also a column is its own neighbour.
+        """
+        from scipy.sparse import csr_matrix
+
+        columns, distances = self.positions, self._as_distances(self.scores.astype(np.float64))
+        if self.is_square:
+            columns = np.column_stack([np.arange(len(self)), columns])
+            distances = np.column_stack([np.zeros(len(self)), distances])
+        starts = np.arange(len(self) + 1) * columns.shape[1]
+        shape = (len(self), self.plan.n_columns)
+        return csr_matrix((distances.ravel(), columns.flatten(), starts), shape=shape)
+
+
+def open_neighbours(path: "PathLike | Neighbours") -> Neighbours:
+    """Open a finished top-k result. An unfinished or damaged one is refused."""
+    return path if isinstance(path, Neighbours) else open_published(path, Neighbours, "neighbours")
+
+
+def write_checkpoint(
+    journal: Journal, plan: Plan, positions: np.ndarray, scores: np.ndarray, done: np.ndarray
+) -> None:
+    """The neighbours so far and the chunks that they cover, in one file so that they agree."""
+    write_chunk(journal.note("done", plan.digest), positions, scores, done)
+
+
+def read_checkpoint(journal: Journal, plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    content = read_chunk(journal.note("done", plan.digest))[0]
+    shape = plan.n_rows, max(plan.n_neighbours, 1)
+    positions, scores, done = np.split(content.copy(), 4 * shape[0] * shape[1] * np.array([1, 2]))
+    return (
+        positions.view(np.int32).reshape(shape),
+        scores.view(np.float32).reshape(shape),
+        done.view(bool).reshape(plan.chunk_grid),
+    )
+
+
+def chunks_done(journal: Journal, plan: Plan) -> np.ndarray:
+    """Which chunks of a matrix, or of the pairs behind a top-k result, need no more work."""
+    if not plan.top_k:
+        return GramChunks(journal.root / "gram", plan).done(journal)
+    with suppress(DamagedError):
+        return read_checkpoint(journal, plan)[2]
+    return journal.done_before(plan)
