@@ -34,8 +34,8 @@ METHODS = ("auto", "exact", "hash")
 MAX_RESULTS = 2**30
 _QUERIES_PER_PARTITION = 256
 _PARTITIONS_AT_ONCE = 16
-_SETS_SCANNED_FOR_A_CANDIDATE = 250  # a scan of so many costs one core as much as one candidate
-_QUERIES_SHARING_A_SCAN = 8  # from so many on, a scan costs each query less than hashing
+_SETS_SCANNED_FOR_A_CANDIDATE = 300  # scanning so many costs as much as hashing for one candidate
+_FURTHER_QUERY = 1 / 4  # of the first one's cost, in a scan that they share
 
 
 class Found(tuple[np.ndarray, np.ndarray]):
@@ -166,8 +166,9 @@ class Index:
             return False
         if not fits(self._catalogue, self._memory):  # each candidate then costs a partition's read
             return 2 * n_queries * n_candidates < len(self._catalogue.signatures.partitions)
-        scanned = len(self) / self._n_threads / _SETS_SCANNED_FOR_A_CANDIDATE
-        return n_queries < _QUERIES_SHARING_A_SCAN and n_candidates < scanned
+        scanning = len(self) * (1 + (n_queries - 1) * _FURTHER_QUERY) / self._n_threads
+        turns = -(-n_queries // self._n_threads)  # each hashed query has one thread
+        return turns * n_candidates * _SETS_SCANNED_FOR_A_CANDIDATE < scanning
 
     def _prepare(self, sets: Sets) -> Iterator[tuple[slice, list[Queries]]]:
         """Sign a few thousand queries at a time, so that memory does not grow with their number."""
