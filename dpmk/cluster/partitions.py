@@ -51,13 +51,14 @@ def map_partitions(
     cluster: Cluster,
     store: FeatureStore,
     partitions: list[range],
-    work: Callable[[Piece], Result],
+    work: Callable[[Piece], Result] | None,
     stage: str,
     progress: Progress,
 ) -> Iterator[tuple[range, np.ndarray, Result]]:
     """Yield each partition with its sets' hashes and its result, in the order that they finish.
 
-    Workers read the store themselves, and are sent `work` once. It fails if the store changes.
+    Workers read the store themselves, and are sent `work` once; without any, they only hash the
+    sets. It fails if the store has changed by the end.
     """
     sizes = [store.sizes[sets.start : sets.stop].sum() for sets in partitions]
     # Small partitions share a task, as a task costs Dask a few milliseconds.
@@ -86,10 +87,10 @@ def in_order(
     return hashes, [result for _, _, result in ordered]
 
 
-def read_partitions(shared: tuple[FeatureStore, Callable], batch: list[range]) -> list[Any]:
+def read_partitions(shared: tuple[FeatureStore, Callable | None], batch: list[range]) -> list[Any]:
     (store, work), results = shared, []
     for sets in batch:
         features = read_finite(store, sets.start, sets.stop)
         hashes = hash_sets(features, store.sizes[sets.start : sets.stop])
-        results.append((sets, hashes, work(Piece(store, sets, features, hashes))))
+        results.append((sets, hashes, work and work(Piece(store, sets, features, hashes))))
     return results

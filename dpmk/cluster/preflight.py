@@ -61,15 +61,20 @@ def _check_store(location: Location, n_sets: int, expected: int) -> str | None:
     return None if found == expected else f"sees other features at {location}"
 
 
-def can_see(file: Location, can_write: bool = False) -> Check:
-    return partial(_check_visible, file, can_write)
+def can_see(file: Location) -> Check:
+    return partial(_check_file, file, is_output=False)
 
 
-def _check_visible(file: Location, can_write: bool) -> str | None:
+def can_write(file: Location) -> Check:
+    """That a worker finds this new file, and can write another beside it."""
+    return partial(_check_file, file, is_output=True)
+
+
+def _check_file(file: Location, is_output: bool) -> str | None:
     try:
         if not file.exists():
-            return f"does not share the {'output' if can_write else 'input'} ({file} is not there)"
-        if can_write:
+            return f"does not share the {'output' if is_output else 'input'} ({file} is not there)"
+        if is_output:
             (probe := Location(f"{file}-{uuid.uuid4().hex}")).write(b"")
             probe.remove()
     except DpmkError as error:

@@ -2,28 +2,27 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from joblib import cpu_count
 
-from dpmk.cluster import preflight
 from dpmk.cluster.connect import ClientLike, Cluster, connect
-from dpmk.cluster.partitions import Piece, in_order, map_partitions
+from dpmk.cluster.partitions import in_order, map_partitions
+from dpmk.cluster.preflight import can_write
 from dpmk.errors import InputError, StoreError
 from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.grids.kinds import request_of
-from dpmk.pyramid.signing.by_set import split
-from dpmk.pyramid.signing.signatures import Signatures, partition
+from dpmk.pyramid.signing.signatures import partition
 from dpmk.search.appending import already_holds, joined_columns
 from dpmk.search.calibration import Calibration, calibrate
-from dpmk.search.codes import Projector, codes_of
 from dpmk.search.hamming import file_codes
 from dpmk.search.index import Index, open_index
+from dpmk.search.indexing import Indexer
 from dpmk.search.recipe import RecipeOptions
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.layouts import open_store
@@ -31,9 +30,7 @@ from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.index import KIND, Catalogue, Recipe
-from dpmk.storage.publishing.entries import Entry, find_blob, write_blob
 from dpmk.storage.publishing.publication import Publication, check_place, publishing
-from dpmk.storage.signatures import read_signatures
 
 log = logging.getLogger(__name__)
 
@@ -71,29 +68,26 @@ def build_index(
     check_place(out, KIND, overwrite=overwrite, update=True, inputs=[store.location])
     job = digest_of([str(store.location), repr(options), append, overwrite])
     with publishing(out, KIND, overwrite=overwrite, update=True, job=job) as publication:
-        earlier = None if overwrite else _earlier_index(publication, store, options)
+        earlier = None if overwrite else _carry_over(publication, store, options)
         recipe = earlier.recipe if earlier else options.settle(store)
-        with (
-            connect(client) as cluster,
-            cluster.requiring(preflight.can_see(publication.ticket.file, can_write=True)),
-        ):
-            columns = _add_sets(publication, store, recipe, earlier, append, cluster, progress)
+        with connect(client) as cluster, cluster.requiring(can_write(publication.ticket.file)):
+            each = partial(_each_partition, cluster, store, recipe, progress)
+            columns = _add_sets(publication, store, recipe, earlier, append, each)
         catalogue = Catalogue(publication.preview(), recipe, columns)
         facts = _complete(catalogue, earlier, progress)
         catalogue.add_to(publication)
-        sources = earlier and earlier.published.header["extraction"], store.extraction
+        extraction = (earlier and earlier.extraction) or store.extraction
         store.check_unchanged()
-        publication.commit(
-            **facts, extraction=sources[0] or sources[1] or (learned and learned.extraction)
-        )
+        publication.commit(**facts, extraction=extraction or (learned and learned.extraction))
         index = open_index(out)
     index.n_added = len(catalogue) - len(earlier or ())
     return index
 
 
-def _earlier_index(
+def _carry_over(
     publication: Publication, store: FeatureStore, options: RecipeOptions
 ) -> Catalogue | None:
+    """The index that is there, if any. Its blobs join the new version."""
     if not (published := publication.earlier):
         return None
     earlier = Catalogue.read(published)
@@ -102,14 +96,12 @@ def _earlier_index(
             f"{published.root} holds an index with {difference}. Replace it with `overwrite=True`, "
             "or choose another `out`."
         )
-    check_same_extraction(
-        store.extraction, published.header["extraction"], store.location, published.root
-    )
+    check_same_extraction(store.extraction, earlier.extraction, store.location, published.root)
     earlier.recipe.grids.check_sets(store)
     for table in ("signatures", *earlier.recipe.tables):
         for name in published.names(table):
             published.check(name)  # nothing damaged may pass into the new version
-        publication.add_blobs(table, map(published.manifest.__getitem__, published.names(table)))
+            publication.manifest[name] = published.manifest[name]
     return earlier
 
 
@@ -119,23 +111,18 @@ def _add_sets(
     recipe: Recipe,
     earlier: Catalogue | None,
     append: bool,
-    cluster: Cluster,
-    progress: Progress,
+    each: Callable,
 ) -> dict[str, np.ndarray]:
     """Write the blobs of the sets that the index lacks, and give the columns of all."""
 
-    def each_partition(work: Callable, stage: str, start: int, stop: int) -> Any:
-        own = partition(store.sizes[start:stop], recipe.grids)
-        partitions = [range(start + sets.start, start + sets.stop) for sets in own]
-        return in_order(map_partitions(cluster, store, partitions, work, stage, progress))
-
     def hash_first(n_sets: int) -> np.ndarray:
-        return each_partition(bool, "checking", 0, n_sets)[0]
+        return each(range(n_sets), None, "checking")[0]
 
     held = already_holds(earlier, store, hash_first, append) if earlier else []
     columns = joined_columns(earlier, store, held)
-    indexer = _Indexer(publication.root, recipe)
-    hashes, blobs = each_partition(indexer, "indexing", len(held), len(store))
+    hashes, blobs = each(
+        range(len(held), len(store)), Indexer(publication.root, recipe), "indexing"
+    )
     for table in ("signatures", *recipe.tables):
         publication.add_blobs(table, (own[table] for own in blobs))
     sizes = recipe.grids.capped_sizes(store.sizes[len(held) :])
@@ -144,39 +131,19 @@ def _add_sets(
     return columns
 
 
-@dataclass
-class _Indexer:
-    """What a worker does with a partition. It reuses what a killed run left whole."""
-
-    root: Location
-    recipe: Recipe
-
-    def __call__(self, piece: Piece) -> dict[str, Entry]:
-        blob, signatures = piece.sign_into(self.root, self.recipe.grids)
-        folder = f"parts/{digest_of(self.recipe.digest, piece.hashes)}"
-        found = {name: find_blob(self.root, f"{folder}/{name}") for name in self.recipe.tables}
-        if not all(found.values()):
-            tables = self._tables(signatures or read_signatures(self.root, blob))
-            found = {
-                name: write_blob(self.root, f"{folder}/{name}", tables[name]) for name in found
-            }
-        return {"signatures": blob} | {
-            n: {**b, "sets": len(piece.sets)} for n, b in found.items() if b
-        }
-
-    @cached_property
-    def _projector(self) -> Projector:
-        metric = Metric(self.recipe.metric, self.root) if self.recipe.metric else None
-        return Projector(self.recipe.grids, self.recipe.n_bits, metric)
-
-    def _tables(self, signatures: Signatures) -> dict[str, np.ndarray]:
-        tables: dict[str, np.ndarray] = {}
-        if metric := self._projector.metric:
-            tables["embeddings"], tables["seen"] = metric.embed([signatures])
-        if self.recipe.n_bits:
-            projections = self._projector.project(split(signatures), tables.get("embeddings"))
-            tables |= codes_of(projections, self.recipe.centre)
-        return tables
+def _each_partition(
+    cluster: Cluster,
+    store: FeatureStore,
+    recipe: Recipe,
+    progress: Progress,
+    sets: range,
+    work: Any,
+    stage: str,
+) -> tuple[np.ndarray, list[Any]]:
+    partitions = [
+        sets[part.start : part.stop] for part in partition(store.sizes[sets], recipe.grids)
+    ]
+    return in_order(map_partitions(cluster, store, partitions, work, stage, progress))
 
 
 def _complete(

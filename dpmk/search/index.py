@@ -69,7 +69,7 @@ class Index:
         recipe, columns = catalogue.recipe, catalogue.columns
         self.grids, self.n_bits = recipe.grids, recipe.n_bits
         self.ids, self.labels, self.groups = map(columns.get, ("ids", "labels", "groups"))
-        self.extraction = catalogue.published.header["extraction"]
+        self.extraction = catalogue.extraction
         self.metric = Metric(recipe.metric, self.location) if recipe.metric else None
         self.calibration = Calibration.of(catalogue)
         self._memory = psutil.virtual_memory().available / 2 if memory is None else memory

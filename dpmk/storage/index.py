@@ -46,7 +46,10 @@ class Catalogue:
         self, published: Published, recipe: Recipe, columns: dict[str, np.ndarray]
     ) -> None:
         self.published, self.recipe, self.columns = published, recipe, columns
-        self.signatures = SignatureStore(published)
+        self.signatures, self.extraction = (
+            SignatureStore(published),
+            published.header.get("extraction"),
+        )
 
     def __len__(self) -> int:
         return self.signatures.partitions[-1].sets.stop

@@ -41,7 +41,7 @@ def run_job(job: Job, client: ClientLike, progress: Progress) -> Result:
         forecast.check_workers(cluster)
         options: dict[str, Any] = {"overwrite": job.overwrite, "update": True, "job": job.name}
         with publishing(job.out, job.plan.kind, *RESULT_KINDS, **options) as publication:
-            checks = [preflight.can_see(publication.ticket.file, can_write=True)]
+            checks = [preflight.can_write(publication.ticket.file)]
             if job.against:
                 checks.append(preflight.can_see(job.against.location / METADATA))
             if not job.overwrite and (publication.earlier or (job.out / "plans").exists()):
@@ -95,9 +95,10 @@ class _Run:
             with suppress(DamagedError):  # then only the plan can tell of a change
                 known = self.publication.earlier.read("sets/hashes")
         work = partial(sign_piece, job.out, job.grids)
-        for result in map_partitions(
+        signing = map_partitions(
             self.cluster, job.store, job.partitions, work, "signatures", self.progress
-        ):
+        )
+        for result in signing:
             sets, hashes, _ = result
             before = known[sets.start : sets.stop]
             for changed in np.flatnonzero(hashes[: len(before)] != before):
@@ -131,9 +132,8 @@ class _Run:
                 return n_computed
             n_done = tiling.n_tiles - sum(map(len, chains))
             self.progress("tiles", n_done, tiling.n_tiles)
-            for tile, result in run_tasks(
-                self.cluster, output.task, shared, *chains, prepare=output.prepare
-            ):
+            tiles = run_tasks(self.cluster, output.task, shared, *chains, prepare=output.prepare)
+            for tile, result in tiles:
                 output.accept(tile, result)
                 n_done, n_computed = n_done + 1, n_computed + 1
                 self.progress("tiles", n_done, tiling.n_tiles)
