@@ -28,7 +28,7 @@ class Indexer:
         blob, signatures = piece.sign_into(self.root, self.recipe.grids)
         blobs, tables = {"signatures": blob}, None
         for name in self.recipe.tables:
-            path = f"parts/{digest_of(self.recipe.digest, piece.hashes)}/{name}"
+            path = f"parts/{digest_of(self.recipe.digest, piece.hashes)}-{name}"
             if not (found := find_blob(self.root, path)):
                 tables = tables or self._tables(signatures or read_signatures(self.root, blob))
                 found = write_blob(self.root, path, tables[name])

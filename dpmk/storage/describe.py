@@ -28,7 +28,7 @@ from dpmk.storage.results.journal import RESULT_KINDS, Journal
 from dpmk.storage.results.neighbours import chunks_done
 
 _BYTES_CHECKED_AT_ONCE = 2**26
-_NOT_SHOWN = ("finished", "settling", "version", "state", "format")
+_NOT_SHOWN = ("finished", "settling", "version", "state", "metric_digest")
 _READERS = {"model": StoredModel.read, "metric": MetricRecord.read, "index": Catalogue.read}
 Check = Callable[[], object]
 
@@ -76,7 +76,7 @@ def _describe_job(published: Published) -> dict[str, Any]:
     journal = Journal.of(root, published)
     if (plan := journal.latest_plan()) is None:
         return {"progress": 0.0, "partitions_signed": len((root / "signatures").names())}
-    share = float(chunks_done(journal, plan).mean())
+    share = float(chunks_done(journal, plan).mean()) if root.can_list else 1.0
     state = "finished" if share == 1 or "settling" in header else "damaged"
     if plan != (finished := journal.finished):
         state = f"growing from {finished.n_rows} sets" if finished else "unfinished"

@@ -165,7 +165,7 @@ def test_a_pickled_index_searches_alike(index):
     np.testing.assert_array_equal(copy.search(QUERIES[:3]), index.search(QUERIES[:3]))
 
 
-@pytest.mark.parametrize("member", ["signatures/*", "parts/*/codes"])
+@pytest.mark.parametrize("member", ["signatures/*", "parts/*-codes"])
 def test_damage_is_found_and_overwriting_mends_it(tmp_path, member):
     index = build(tmp_path, SETS[:50])
     assert dpmk.verify(index.location) == []

@@ -13,6 +13,7 @@ SETS = clustered_sets(10, most=6)
 # The second version has sets of the same sizes, so that nothing but their values tells it apart.
 VERSIONS = (SETS, [-features for features in SETS])
 IDS = tuple([f"{version}-{number}" for number in range(len(SETS))] for version in "ab")
+GROUPS = (np.arange(len(SETS)), None)  # so that a replacement has a column to drop
 
 
 @dataclass
@@ -38,7 +39,9 @@ class Inputs:
 
     @classmethod
     def make(cls, folder, version):
-        store = dpmk.write_store(folder / "sets", VERSIONS[version], IDS[version], labels_of(10))
+        store = dpmk.write_store(
+            folder / "sets", VERSIONS[version], IDS[version], labels_of(10), GROUPS[version]
+        )
         gram = dpmk.compute_gram(store, kernel=KERNEL)
         metric = dpmk.learn_metric(gram, folder / "metric", validate=False)
         return cls(store, gram, dpmk.train_svm(gram, C=1), metric)
@@ -55,10 +58,10 @@ def _searches(index):
 KINDS = {
     "features": Kind(
         lambda of, path, **how: dpmk.write_store(
-            path, of.store, of.store.ids, of.store.labels, **how
+            path, of.store, of.store.ids, of.store.labels, of.store.groups, **how
         ),
         dpmk.open_store,
-        lambda store: [store.ids, store.labels, *store],
+        lambda store: [store.ids, store.labels, store.groups, *store],
     ),
     "gram": Kind(
         lambda of, path, **how: dpmk.compute_gram(
@@ -68,6 +71,7 @@ KINDS = {
         lambda gram: [
             gram.ids,
             gram.labels,
+            gram.groups,
             gram.to_numpy(),
             gram.grids.digest,
             *_signatures(gram),

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import dpmk
+from dpmk.storage.features.writer import open_writer
 from tests.cluster.jobs import contents
 from tests.samples import labels_of
 from tests.storage.kinds import ALONE, KERNEL
@@ -121,6 +122,36 @@ def test_handles_outlive_an_append_a_failed_one_and_a_new_attribute(tmp_path):
     assert contents(old.location.path) == whole
 
 
+def test_an_append_hides_no_later_edit(tmp_path):
+    by_dpmk(tmp_path / "sets", SETS)
+    old = dpmk.open_store(tmp_path / "sets")
+    dpmk.write_store(old.location, SETS[:1], labels=[0], append=True)
+    zarr.open_array(tmp_path / "sets/features", mode="r+")[0] = 7
+    with pytest.raises(dpmk.StoreError, match="has changed"):
+        dpmk.compute_gram(old)
+
+
+def test_a_store_that_is_opened_during_an_append_serves_a_job(gram, tmp_path, monkeypatch):
+    monkeypatch.setattr("dpmk.storage.files.growing.CHUNK_BYTES", 24 * 7)
+    dpmk.write_store(tmp_path / "sets", SETS)
+    with open_writer(tmp_path / "sets", append=True) as writer:
+        store = dpmk.open_store(tmp_path / "sets")
+        writer.add(np.concatenate(SETS), [5] * 24, {})
+        found = dpmk.compute_gram(store, kernel=KERNEL)
+    np.testing.assert_array_equal(found.to_numpy(), gram.to_numpy())
+
+
+@writers
+def test_the_users_own_arrays_disturb_nothing_and_are_kept(write, tmp_path):
+    write(tmp_path / "sets", SETS)
+    store = dpmk.open_store(tmp_path / "sets")
+    out = dpmk.compute_gram(store, kernel=KERNEL).location.path
+    for place in (tmp_path / "sets", out):
+        zarr.open_group(place).create_array("scores", data=LABELS)
+    dpmk.compute_gram(store, kernel=KERNEL)
+    np.testing.assert_array_equal(zarr.open_array(out / "scores"), LABELS)
+
+
 def test_plain_zarr_may_give_a_store_other_labels(tmp_path):
     by_dpmk(tmp_path, SETS)
     zarr.open_group(tmp_path).create_array("labels", data=LABELS / 2, overwrite=True)
@@ -158,6 +189,15 @@ def test_lost_chunks_are_noticed_in_the_other_layouts_and_in_the_offsets(tmp_pat
         (tmp_path / chunk).unlink()
         with pytest.raises(dpmk.DamagedError, match=named):
             list(dpmk.open_store(tmp_path / chunk[:4]))
+
+
+def test_blank_sets_that_were_written_hide_no_lost_one(tmp_path):
+    for number in range(20):
+        layout = {"data": np.zeros((2, 3)), "config": {"write_empty_chunks": True}}
+        zarr.open_group(tmp_path).create_array(f"set{number}", **layout)
+    assert dpmk.verify(tmp_path) == []
+    (tmp_path / "set19/c/0/0").unlink()
+    assert "'set19'" in dpmk.verify(tmp_path)[0]
 
 
 def test_absent_chunks_and_blank_sets_are_legal_apart(tmp_path):

@@ -123,6 +123,26 @@ def test_a_kill_at_any_moment_leaves_one_whole_version_and_blocks_nothing(
             assert_tidy(remains[moment])
 
 
+@pytest.mark.parametrize("name", ["features", "dapmk", "neighbours", "model", "metric", "index"])
+def test_a_store_of_the_first_format_stays_whole_until_it_is_replaced(name, inputs, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    kind, path, found = KINDS.get(name, KINDS["gram"]), tmp_path / name, []
+    with before_each_change(lambda _: found.append(kind.read(path))):
+        kind.write(inputs[1], path, overwrite=True)
+    assert len(list(itertools.groupby(found))) == 2
+    assert_tidy(path)
+
+
+def test_a_linked_member_is_replaced_and_what_it_points_to_is_kept(kind, path):
+    members = [path / name for name in ("features", "gram", "scores") if (path / name).exists()]
+    for member in members:
+        member.symlink_to(member.rename(path.with_name("elsewhere")))
+    before = contents(path.with_name("elsewhere"))
+    kind.write(1, path, overwrite=True)
+    assert kind.read(path) == kind.answers[1]
+    assert contents(path.with_name("elsewhere")) == before
+
+
 def test_ctrl_c_just_after_the_commit_leaves_every_array_in_its_place(kind, path, monkeypatch):
     def interrupt(*_):
         monkeypatch.undo()
@@ -302,5 +322,6 @@ def test_a_store_is_read_from_a_web_server_and_from_a_zip_file(kind, path, tmp_p
         for place in (f"{url}/store", of_contents, of_folder):
             assert kind.read(place) == kind.answers[0]
             assert dpmk.verify(place) == []
+            assert dpmk.describe(place).get("state", "finished") == "finished"
             with pytest.raises(dpmk.StoreError):
                 kind.write(1, place, overwrite=True)

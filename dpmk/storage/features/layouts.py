@@ -1,55 +1,47 @@
 """The three ways in which Zarr can hold sets, and opening a store in any of them."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import zarr
 
 from dpmk.columns import COLUMNS
-from dpmk.errors import InputError, StoreError
+from dpmk.errors import DamagedError, InputError, StoreError
 from dpmk.pyramid.sets import check_dimension, join_sets
-from dpmk.storage.features.store import FeatureStore
-from dpmk.storage.files.arrays import METADATA, StrictStore, open_array, parsing, read_selection
+from dpmk.storage.features.store import FeatureStore, chunk_stamps
+from dpmk.storage.files.arrays import (
+    METADATA,
+    StrictStore,
+    digest_of,
+    open_array,
+    parsing,
+    read_selection,
+)
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.files.rows import RowReader
-from dpmk.storage.files.zarr_internals import metadata_of
-from dpmk.storage.publishing.entries import check_layout
+from dpmk.storage.files.zarr_internals import chunk_key, metadata_of
+from dpmk.storage.publishing.entries import array_entry, check_layout
 from dpmk.storage.publishing.header import read_header
 from dpmk.storage.publishing.published import Published, open_published
 
-
-class _GroupStore(FeatureStore):
-    def _member(self, name: str) -> Any:
-        if not self._published:
-            return _open_node(self.location / name)
-        place, entry = self._published.place(name), self._published.manifest.get(name)
-        if entry is None and not (place / METADATA).exists():
-            return None
-        with self._published.reading():
-            array = open_array(place)
-            # Users may add or replace an array with plain Zarr. Theirs has no checksum.
-            if entry and {"name": "crc32c"} in metadata_of(array)["codecs"]:
-                check_layout(place, entry, array)
-        return array
+ARRAYS = ("features", "offsets", *COLUMNS)
 
 
-class _FlatStore(_GroupStore):
+class _FlatStore(FeatureStore):
     """`features` (total, d), cut into sets by `offsets` (n + 1,)."""
 
-    def __init__(self, location: Location, published: Published | None, mark: Location) -> None:
-        super().__init__(location, published, mark)
-        features, offsets = self._member("features"), self._member("offsets")
+    def _open(self) -> None:
+        location, features, offsets = self.location, *map(self._member, ("features", "offsets"))
         if getattr(features, "ndim", 0) != 2:
             raise InputError(f"{location} needs `features`, of shape (total, dimension).")
         if getattr(offsets, "ndim", 0) != 1 or offsets.dtype.kind not in "iu":
             raise InputError(f"{location} needs `offsets`: n + 1 integers, where each set starts.")
-        if not published and features.shape[0] and offsets.chunks[0] > 1:  # none is all zeros
+        if not self._published and features.shape[0] and offsets.chunks[0] > 1:  # none is all zeros
             offsets = zarr.open_array(StrictStore(location / "offsets"), mode="r")
         self._adopt(features)
-        self._rows = RowReader(
-            features, published.place("features") if published else location / "features"
-        )
+        self._rows = RowReader(features, self._place("features"))
         self.chunk_features = self._rows.chunk_rows
         # While sets are being appended, only those of the last finished write are shown.
         writing = self.header.get("writing")
@@ -57,6 +49,37 @@ class _FlatStore(_GroupStore):
         self._offsets = read_selection(offsets, shown).astype(np.int64)
         self.sizes = np.diff(self._offsets)
         self._check_offsets(None if writing else features.shape[0])
+
+    def _place(self, name: str) -> Location:
+        return self._published.place(name) if self._published else self.location / name
+
+    def _member(self, name: str) -> Any:
+        if not self._published:
+            return _open_node(self.location / name)
+        place, entry = self._place(name), self._published.manifest.get(name)
+        # Users may add or replace an array with plain Zarr. A replaced store's may linger too.
+        if entry is None and ("settling" in self.header or not (place / METADATA).exists()):
+            return None
+        with self._published.reading():
+            array = open_array(place)
+            if entry and {"name": "crc32c"} in metadata_of(array)["codecs"]:  # so it is ours
+                check_layout(place, entry, array)
+        return array
+
+    def _state(self) -> str:
+        lengths = {"features": int(self._offsets[-1:].sum()), "offsets": len(self) + 1}
+        return digest_of([self._state_of(name, lengths.get(name, len(self))) for name in ARRAYS])
+
+    def _state_of(self, name: str, length: int) -> Any:
+        """An append rewrites an array's last chunk, so that one counts by its rows' values."""
+        stamps, last_rows = chunk_stamps(self._place(name)), None
+        with suppress(DamagedError):  # which a read reports
+            if self._published and (array := self._member(name)) is not None:
+                n_whole, rest = divmod(length, array.chunks[0])
+                keys = (chunk_key(array, (n, 0)[: array.ndim]) for n in range(n_whole))
+                stamps = {key: stamps[key] for key in keys if key in stamps}
+                last_rows = array_entry(read_selection(array, slice(length - rest, length)))
+        return stamps, last_rows
 
     def _check_offsets(self, total: int | None) -> None:
         offsets = self._offsets
@@ -82,9 +105,8 @@ class _FlatStore(_GroupStore):
 class _CubeStore(FeatureStore):
     """A bare (n, m, d) array."""
 
-    def __init__(self, location: Location, published: None, mark: Location) -> None:
-        super().__init__(location, published, mark)
-        cube = _open_node(location)
+    def _open(self) -> None:
+        cube = _open_node(location := self.location)
         if cube.ndim != 3:
             raise InputError(
                 f"{location} is an array of shape {cube.shape}, but a bare array must be "
@@ -115,15 +137,13 @@ class _CubeStore(FeatureStore):
         return None
 
 
-class _ArrayPerSetStore(_GroupStore):
+class _ArrayPerSetStore(FeatureStore):
     """A group with one (m, d) array for each set, in the natural order of their names."""
 
-    def __init__(self, location: Location, published: None, mark: Location) -> None:
-        super().__init__(location, published, mark)
-        # Consolidated metadata may be stale, so it serves only where folders cannot be listed.
-        group = zarr.open_group(
-            location.zarr_store(), mode="r", use_consolidated=not location.can_list
-        )
+    def _open(self) -> None:
+        # Consolidated metadata may be stale, so it serves only where folders may not be listed.
+        location, consolidated = self.location, False if self.location.can_list else None
+        group = zarr.open_group(location.zarr_store(), mode="r", use_consolidated=consolidated)
         members = {
             name: member
             for name, member in group.members()
@@ -143,6 +163,9 @@ class _ArrayPerSetStore(_GroupStore):
         if filled:
             self.dtype = np.result_type(*{self._arrays[position].dtype for position in filled})
         self.chunk_features = int(self.sizes.max(initial=0))
+
+    def _member(self, name: str) -> Any:
+        return _open_node(self.location / name)
 
     def _default_ids(self) -> np.ndarray:
         return np.array(self._names, dtype=object)
@@ -185,10 +208,11 @@ def open_store(path: "PathLike | FeatureStore") -> FeatureStore:
 
 def open_first_sets(location: Location, n_sets: int) -> FeatureStore:
     """The sets that a writer has saved so far, finished or not."""
-    stored = Published.find(location)
-    assert stored
-    stored.header = {**stored.header, "writing": {"whole_sets": n_sets}}
-    return _FlatStore(location, stored, location / METADATA)
+    header = {"kind": "features", "finished": None, "writing": {"whole_sets": n_sets}}
+    lineage = (read_header(location) or {}).get("lineage")
+    return _FlatStore(
+        location, Published(location, header | {"lineage": lineage}), location / METADATA
+    )
 
 
 def _checked(layout: Any, location: Location, published: Any, mark: Location) -> FeatureStore:

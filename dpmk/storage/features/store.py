@@ -1,9 +1,8 @@
 """An open feature store: its sets and columns as they were when it was opened."""
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +14,8 @@ from dpmk.columns import COLUMNS, as_column, register_ids
 from dpmk.errors import ChangedError, DamagedError, InputError
 from dpmk.pyramid.sets import REAL_KINDS, Sets
 from dpmk.storage.files.arrays import digest_of, is_chunk, read_selection
-from dpmk.storage.files.location import Location
+from dpmk.storage.files.location import Location, Stamp
 from dpmk.storage.files.rows import RowReader
-from dpmk.storage.publishing.header import DRAFTS
 from dpmk.storage.publishing.published import Published
 
 
@@ -35,7 +33,9 @@ class FeatureStore(Sets):
         self.location, self._published = location, published
         self.header = published.header if published else {}
         self.extraction = self.header.get("extraction")
-        self._mark, self._mark_stamp, self._chunk_stamps = mark, mark.stamp(), _stamps(location)
+        self._mark, self._mark_stamp = mark, mark.stamp()
+        self._open()
+        self._state_when_opened = self._state()
 
     def __repr__(self) -> str:
         return f"<FeatureStore {self.location}: {len(self)} sets of dimension {self.dimension}>"
@@ -65,10 +65,10 @@ class FeatureStore(Sets):
         return f"set {self.ids.item(position)!r} of {self.location}"
 
     def check_unchanged(self) -> None:
-        """Sets may be appended by dpmk. Any other change, by any program, is refused."""
-        if self._published and self._published.latest() is not self._published:
-            return
-        if _stamps(self.location) != self._chunk_stamps:
+        """Sets may be appended to a store of dpmk's. Any other change is refused."""
+        if self._published:
+            self._published.latest()
+        if self._state() != self._state_when_opened:
             raise ChangedError.of(self.location)
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -82,11 +82,20 @@ class FeatureStore(Sets):
     def _reading(self) -> Iterator[None]:
         """Whoever replaces a store rewrites its root, so only then is a closer look needed."""
         try:
-            yield
+            with self._published.reading() if self._published else nullcontext():
+                yield
         finally:
             if (stamp := self._mark.stamp()) != self._mark_stamp:
                 self.check_unchanged()
                 self._mark_stamp = stamp
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Find the sets' sizes and dtype."""
+
+    def _state(self) -> str:
+        """Changes when any program writes to the sets or to their columns."""
+        return digest_of(chunk_stamps(self.location))
 
     @abstractmethod
     def _read(self, start: int, stop: int) -> np.ndarray: ...
@@ -101,24 +110,20 @@ class FeatureStore(Sets):
 
     def _refuse_lost_sets(self, features: np.ndarray, start: int, stop: int) -> None:
         """Zarr leaves out a chunk that holds only the fill value, so a lost one reads as that."""
-        known: dict[int, dict[int, bool]] = defaultdict(dict)
 
-        def is_lost(position: int, values: np.ndarray) -> bool:
+        def is_lost(position: int) -> bool:
             rows, first, last = self._rows_of(position)
-            is_fill = len(values) and (values == (rows.array.fill_value or 0)).all()
-            return bool(is_fill) and rows.lacks_chunk(first, last, known[id(rows)])
+            if not rows.lacks_chunk(first, last):
+                return False
+            return bool((rows.read(first, last) == (rows.array.fill_value or 0)).all())
 
-        offsets = offsets_of(self.sizes[start:stop])
-        filled = np.flatnonzero(np.diff(offsets))
-        is_flat = (features[offsets[filled]] == features[offsets[filled], :1]).all(axis=1)
-        if any(is_lost(start + n, features[offsets[n] : offsets[n + 1]]) for n in filled[is_flat]):
-            spans = {n: self._rows_of(n) for n in np.flatnonzero(self.sizes).tolist()}
-            suspects = [
-                n
-                for n, (rows, *span) in spans.items()
-                if rows.lacks_chunk(span[0], span[1], known[id(rows)])
+        sizes = self.sizes[start:stop]
+        first_features = features[offsets_of(sizes)[:-1][sizes > 0]]
+        is_flat = (first_features == first_features[:, :1]).all(axis=1)
+        if any(map(is_lost, start + np.flatnonzero(sizes)[is_flat])):
+            lost = [
+                repr(self.ids.item(n)) for n in np.flatnonzero(self.sizes).tolist() if is_lost(n)
             ]
-            lost = [repr(self.ids.item(n)) for n in suspects if is_lost(n, self._read(n, n + 1))]
             listed = ", ".join(lost if len(lost) <= 6 else [*lost[:4], "...", lost[-1]])
             raise DamagedError(
                 f"{self.location} lacks the chunks of {len(lost):,} set(s), which would read as "
@@ -135,9 +140,8 @@ class FeatureStore(Sets):
                 return None
             shape: tuple[int, ...] = getattr(array, "shape", ())
             is_growing = self.header.get("writing") or self._mark.stamp() != self._mark_stamp
-            if shape != (len(self),) and not (
-                is_growing and len(shape) == 1 and shape[0] > len(self)
-            ):
+            is_longer = len(shape) == 1 and shape[0] > len(self)
+            if shape != (len(self),) and not (is_growing and is_longer):
                 raise InputError(
                     f"{self.location} has {len(self)} sets, but its {name} have shape {shape}."
                 )
@@ -149,7 +153,5 @@ class FeatureStore(Sets):
         self.dtype, self.dimension = array.dtype, array.shape[-1]
 
 
-def _stamps(root: Location) -> str:
-    """Changes when any program writes a chunk."""
-    stamps = root.stamps().items()
-    return digest_of({key: s for key, s in stamps if is_chunk(key) and not key.startswith(DRAFTS)})
+def chunk_stamps(place: Location) -> dict[str, Stamp]:
+    return {key: stamp for key, stamp in place.stamps().items() if is_chunk(key)}

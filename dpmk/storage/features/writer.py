@@ -18,7 +18,7 @@ from dpmk.columns import COLUMNS, as_column, is_blank, register_ids
 from dpmk.errors import DpmkError, InputError, StoreError
 from dpmk.pyramid.sets import as_set, check_dimension, first_non_finite_row
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
-from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.layouts import ARRAYS, open_store
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import METADATA, open_array
 from dpmk.storage.files.growing import GrowingArray, exactly_as
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 5.0
 _NARROW = "features.narrow"
-_ARRAYS = ("features", "offsets", *COLUMNS)
 
 
 def write_store(
@@ -127,7 +126,7 @@ class FeatureWriter:
         """The position of each set that has an id."""
 
     def _start(self) -> None:
-        remove_all([self._publication.draft / name for name in _ARRAYS])
+        remove_all([self._publication.draft / name for name in ARRAYS])
         self.extraction, self._n_features = None, 0
         self._create("offsets", np.dtype(np.int64)).extend(np.zeros(1, np.int64))
 
@@ -144,7 +143,7 @@ class FeatureWriter:
         self._n_features = int(self._open("offsets").read(self.n_sets, self.n_sets + 1)[0])
         lengths = {"features": self._n_features, "offsets": self.n_sets + 1}
         self._arrays = {}
-        for name in (name for name in _ARRAYS if (self.root / name / METADATA).exists()):
+        for name in (name for name in ARRAYS if (self.root / name / METADATA).exists()):
             array, length = self._open(name), lengths.get(name, self.n_sets)
             if name in COLUMNS and len(array) < length and not self.n_whole:
                 array.location.remove()  # it first appeared after the checkpoint

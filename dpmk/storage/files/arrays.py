@@ -54,7 +54,9 @@ def read_attributes(node: Location) -> dict[str, Any] | None:
     try:
         return dict(json.loads(content).get("attributes", {}))
     except (ValueError, TypeError, AttributeError) as error:
-        raise DamagedError(f"{node / METADATA} is not valid Zarr metadata.") from error
+        raise DamagedError(
+            f"{node / METADATA} is not valid Zarr metadata. Restore it, or delete the store."
+        ) from error
 
 
 def _new_array(files: dict[str, Any], **layout: Any) -> zarr.Array:

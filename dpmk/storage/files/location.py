@@ -175,7 +175,9 @@ class Location:
     def stamps(self) -> dict[str, Stamp]:
         """Of each file below this folder, by its key. Nothing where folders cannot be listed."""
         with self.explaining("list"):
-            files, top = (LocalFileSystem(), self.address) if self.path else self.remote()
+            files, top = (
+                (LocalFileSystem(), str(self.path.resolve())) if self.path else self.remote()
+            )
             found = files.find(top, detail=True) if self.can_list else {}
         return {name[len(top) :].lstrip("/"): _stamp_of(info) for name, info in found.items()}
 
@@ -184,7 +186,7 @@ class Location:
         with self.explaining("delete"), suppress(FileNotFoundError):
             if not self.path:
                 self._ask("rm", recursive=True)
-            elif self.path.is_dir():
+            elif self.path.is_dir() and not self.path.is_symlink():
                 shutil.rmtree(self.path, ignore_errors=True)
             else:
                 self.path.unlink()

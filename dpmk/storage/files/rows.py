@@ -33,6 +33,7 @@ class RowReader:
         self._shape, self._dtype = array.chunks, array.dtype
         self._lock = threading.Lock()
         self._kept = (-1, np.empty(0))
+        self._exists: dict[int, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowReader, (self.array, self._location)
@@ -49,13 +50,15 @@ class RowReader:
             place[...] = chunk[max(start - first, 0) :][: len(place)]
         return rows
 
-    def lacks_chunk(self, start: int, stop: int, known: dict[int, bool]) -> bool:
-        """Whether a file of these rows is absent. `known` keeps the answers, by first chunk."""
+    def lacks_chunk(self, start: int, stop: int) -> bool:
+        """Whether a file of these rows is absent."""
         side, corner = (self.array.shards or self._shape)[0], (0,) * (self.array.ndim - 1)
         indices = range(start // side, -(-stop // side))
-        for index in set(indices) - known.keys():
-            known[index] = not (self._location / chunk_key(self.array, (index, *corner))).exists()
-        return any(known[index] for index in indices)
+        for index in set(indices) - self._exists.keys():
+            self._exists[index] = (
+                self._location / chunk_key(self.array, (index, *corner))
+            ).exists()
+        return not all(self._exists[index] for index in indices)
 
     def _kept_chunk(self, index: int) -> np.ndarray:
         with self._lock:

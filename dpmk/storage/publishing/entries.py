@@ -29,6 +29,7 @@ from dpmk.storage.files.arrays import (
     write_raw_metadata,
 )
 from dpmk.storage.files.location import Location
+from dpmk.storage.files.zarr_internals import metadata_of
 
 Entry: TypeAlias = dict[str, Any]
 
@@ -55,9 +56,10 @@ def layout_entry(array: zarr.Array) -> Entry:
 
 def check_layout(place: Location, entry: Entry, array: zarr.Array) -> None:
     """It may have grown since."""
-    found = layout_entry(array)
+    found, codec = layout_entry(array), metadata_of(array)["codecs"][0]
+    is_swapped = codec.get("configuration", {}).get("endian") == "big"
     is_shorter = any(now < then for now, then in zip(found["shape"], entry["shape"], strict=False))
-    if is_shorter or {**found, "shape": entry["shape"]} != entry:
+    if is_shorter or is_swapped or {**found, "shape": entry["shape"]} != entry:
         raise DamagedError(f"The metadata of {place} does not fit its chunks.")
 
 
@@ -72,10 +74,16 @@ def write_blob(root: Location, path: str, *pieces: np.ndarray) -> Entry:
 def find_blob(root: Location, path: str) -> Entry | None:
     """What an earlier run wrote here, if it is whole."""
     with suppress(DamagedError):
-        array, (content, checksum) = open_array(root / path), read_chunk(root / f"{path}/c/0")
-        if (array.shape, array.chunks, array.dtype) == (content.shape, content.shape, np.uint8):
-            return {"path": path, "bytes": len(content), "crc": checksum}
+        content, checksum = read_chunk(root / f"{path}/c/0")
+        check_blob_metadata(root / path, len(content))
+        return {"path": path, "bytes": len(content), "crc": checksum}
     return None
+
+
+def check_blob_metadata(place: Location, n_bytes: int) -> None:
+    layout = {"shape": [n_bytes], "chunks": [n_bytes], "dtype": "uint8"}
+    if layout_entry(open_array(place)) != layout:
+        raise DamagedError(f"The metadata of {place} does not fit its chunk.")
 
 
 def read_blob(root: Location, entry: Entry) -> np.ndarray:

@@ -9,7 +9,7 @@ from dpmk.storage.files.arrays import METADATA, digest_of, group_metadata, read_
 from dpmk.storage.files.location import Location
 
 FORMAT_VERSION = 2
-DRAFTS = "drafts"
+DRAFTS = ".dpmk-drafts"
 
 Header: TypeAlias = dict[str, Any]
 

@@ -7,6 +7,7 @@
    Readers look in the draft meanwhile, and the next writer finishes what a killed one left.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
@@ -16,7 +17,7 @@ import numpy as np
 
 from dpmk.errors import DamagedError, DpmkError, InputError, StoreError
 from dpmk.pyramid.grids.base import Grids
-from dpmk.storage.files.arrays import METADATA, digest_of, write_array, write_group
+from dpmk.storage.files.arrays import METADATA, digest_of, group_metadata, write_array, write_group
 from dpmk.storage.files.location import Location, remove_all
 from dpmk.storage.publishing import entries
 from dpmk.storage.publishing.entries import Entry
@@ -37,7 +38,9 @@ from dpmk.storage.publishing.published import Published
 class Publication:
     """A new version in the making. `earlier` is the finished one, if it can be read."""
 
-    def __init__(self, ticket: Ticket, kind: str, earlier: Published | None) -> None:
+    def __init__(
+        self, ticket: Ticket, kind: str, earlier: Published | None, overwrite: bool
+    ) -> None:
         self.root, self.kind, self.ticket = ticket.root, kind, ticket
         self.header: Header = earlier.header if earlier else {}
         self.earlier = earlier if earlier and earlier.is_finished else None
@@ -46,6 +49,10 @@ class Publication:
         """Whether an error must leave what was written, for a later run to go on from."""
         self.is_first = self.header.get("finished", True) is None
         self._draft = "" if self.is_first else ticket.name
+        self._replaced = set(STORE_KINDS[kind].members)
+        if self.earlier and not overwrite:  # what the user has added to it stays
+            own = {path.partition("/")[0] for path in _paths_of(self.earlier.manifest)}
+            self._replaced &= {*own, "plans", "progress"}
 
     @property
     def draft(self) -> Location:
@@ -91,8 +98,9 @@ class Publication:
         header["generation"] = digest_of(header)
         self.ticket.check()
         for group in _groups_of(_paths_of(self.manifest)):
-            write_group(self.root / group)
-        write_header(self.root, {**header, "settling": self._draft})
+            (self.root / group / METADATA).create(group_metadata())
+        settling = {"draft": self._draft, "replaced": sorted(self._replaced)}
+        write_header(self.root, {**header, "settling": settling})
         settle(self.root)
 
 
@@ -116,7 +124,7 @@ def publishing(
             with suppress(DamagedError):
                 settle(root)
             earlier = check_place(root, *kinds, overwrite=overwrite, update=update)
-            publication = Publication(ticket, kinds[0], earlier)
+            publication = Publication(ticket, kinds[0], earlier, overwrite)
             if not job:
                 publication.use_draft(ticket.name)
             yield publication
@@ -132,10 +140,8 @@ def publishing(
 
 
 def _abandon(publication: Publication, error: BaseException, is_new: bool) -> None:
-    root, can_resume = (
-        publication.root,
-        publication.ticket.job and not isinstance(error, InputError),
-    )
+    root = publication.root
+    can_resume = publication.ticket.job and not isinstance(error, InputError)
     with suppress(DamagedError):
         settle(root)  # the error may have come after the commit
         is_new = is_new and (read_header(root) or {}).get("finished") is None
@@ -188,11 +194,14 @@ def settle(root: Location) -> None:
     waiting = [name for name, entry in published.manifest.items() if "path" not in entry]
     waiting = [name for name in waiting if published.place(name) != homes[name]]
     # All old arrays go first, so that plain Zarr never finds them beside new ones.
+    links = [homes[name] for name in waiting if os.path.islink(homes[name].address)]
+    remove_all(links)  # and not what they point to
     remove_all([homes[name] / METADATA for name in waiting])
     for name in waiting:
         homes[name].remove()
         published.place(name).move_array(homes[name])
-    _sweep(root, (*STORE_KINDS[published.kind].members, DRAFTS), _paths_of(published.manifest))
+    replaced = set(header["settling"]["replaced"]) & set(STORE_KINDS[published.kind].members)
+    _sweep(root, {*replaced, DRAFTS}, _paths_of(published.manifest))
     write_header(root, {name: header[name] for name in header if name != "settling"})
 
 
@@ -200,7 +209,9 @@ def _sweep(root: Location, members: Iterable[str], kept: set[str]) -> None:
     """Delete these members, but for the kept paths and the groups that lead to them."""
     groups = _groups_of(kept)
     found = [name for name in root.names() if name in members]
-    found += [f"{group}/{name}" for group in groups for name in (root / group).names()]
+    for group in groups:
+        write_group(root / group)  # without what an older version kept in it
+        found += [f"{group}/{name}" for name in (root / group).names()]
     unused = {path for path in found if not path.endswith(METADATA)} - kept - groups
     remove_all([root / path for path in unused])
 

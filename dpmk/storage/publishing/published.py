@@ -68,7 +68,7 @@ class Published:
 
     def place(self, name: str) -> Location:
         """Just after a commit, an array may not have moved out of its draft yet."""
-        if draft := self.header.get("settling"):
+        if draft := self.header.get("settling", {}).get("draft"):
             waiting = self.root / f"{DRAFTS}/{draft}/{name}"
             if (waiting / METADATA).exists():
                 return waiting
@@ -98,10 +98,10 @@ class Published:
 
     def check(self, name: str) -> None:
         """Read a member, with the metadata that only plain Zarr needs."""
-        entry, _ = self.manifest[name], self.read(name)
         with self.reading():
-            if "bytes" in entry and not entries.find_blob(self.root, entry["path"]):
-                raise DamagedError(f"The metadata of {self.place(name)} does not fit its chunk.")
+            content = self.read(name)
+            if "bytes" in self.manifest[name]:
+                entries.check_blob_metadata(self.place(name), len(content))
 
 
 def open_published(path: PathLike, build: Callable[[Published], Opened], *kinds: str) -> Opened:
