@@ -7,12 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 
 from dpmk.checks import whole_number
 from dpmk.columns import as_column, encode, number_groups, with_blanks
 from dpmk.errors import InputError
-from dpmk.metric.itml import DIMENSION_WORTH_THREADS
 from dpmk.metric.spaces import VectorSpace
 from dpmk.metric.supervision import ByLabels, ByPairs, Supervision, checked_pairs
 from dpmk.metric.validation import Trainer
@@ -78,9 +76,7 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         known = _supervision(len(X), y, similar, dissimilar, groups)
         # The map does not depend on the unit, and squares of extreme values would overflow.
-        space = VectorSpace(X / (abs(X).max() or 1))
-        with threadpool_limits(1 if X.shape[1] < DIMENSION_WORTH_THREADS else None):
-            learned = trainer.train(space, known)
+        learned = trainer.train(VectorSpace(X / (abs(X).max() or 1)), known)
         self.components_ = np.eye(X.shape[1]) if learned.model is None else learned.model
         self.matrix_ = self.components_.T @ self.components_
         self.bounds_ = learned.setting.bounds if learned.setting else None
@@ -99,7 +95,8 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         Two vectors agree on a bit with probability 1 - angle / pi, under the learned metric.
         """
-        mapped, n_bits = np.asarray(self.transform(X)), whole_number(n_bits, "n_bits", 1, MAX_BITS)
+        mapped = np.asarray(self.transform(X))
+        n_bits = whole_number(n_bits, "`n_bits`", 1, MAX_BITS)
         # Unlike the newer generators', this stream is frozen, so saved codes stay valid.
         normals = np.random.RandomState(self._seed).standard_normal((n_bits, mapped.shape[1]))
         return mapped @ normals.T >= 0

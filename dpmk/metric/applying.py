@@ -43,12 +43,13 @@ class Metric:
     ) -> np.ndarray:
         """Which sets gave their labels, or share a group with one that did."""
         values = self.record.values
-        seen = (
-            np.zeros(len(ids), bool) if hashes is None else np.isin(hashes, values["seen_hashes"])
-        )
-        for own, known in ((ids, values.get("seen_ids")), (groups, values.get("seen_groups"))):
-            if own is not None and known is not None and (own is groups or not are_positions(own)):
-                seen |= is_among(own, known)
+        seen = np.zeros(len(ids), bool)
+        if hashes is not None:
+            seen |= np.isin(hashes, values["seen_hashes"])
+        if "seen_ids" in values and not are_positions(ids):
+            seen |= is_among(ids, values["seen_ids"])
+        if "seen_groups" in values and groups is not None:
+            seen |= is_among(groups, values["seen_groups"])
         return seen
 
 

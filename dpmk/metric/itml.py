@@ -11,7 +11,6 @@ from scipy.linalg import blas
 
 from dpmk.pyramid.native.jit import compiled
 
-DIMENSION_WORTH_THREADS = 1024  # below it, BLAS's threads wait longer than they work
 _BLOCK = 96  # updates gathered into one matrix product, which is far faster than so many of rank 1
 _TOLERANCE = 1e-3
 

@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dpmk.checks import whole_number
 from dpmk.columns import NO_CODE, are_positions, as_text, encode
@@ -13,7 +12,7 @@ from dpmk.errors import InputError
 from dpmk.labels.joining import Labels, labels_for
 from dpmk.labels.tables import naming_table, read_rows
 from dpmk.metric.applying import Metric, apply_metric
-from dpmk.metric.itml import DIMENSION_WORTH_THREADS, Pairs
+from dpmk.metric.itml import Pairs
 from dpmk.metric.linear_map import LinearMap
 from dpmk.metric.spaces import KernelSpace
 from dpmk.metric.supervision import ByLabels, ByPairs, Supervision, checked_pairs, shares
@@ -61,22 +60,19 @@ def learn_metric(
     trainer = Trainer(bounds, slack, n_constraints, validate, seed)
     max_basis = whole_number(max_basis, "The size of the basis", 2, MAX_BASIS)
     _check_job(gram, out, holdout, overwrite)
-    grids, labelling = gram.grids, labels_for(gram, labels)
-    hashes = gram.hashes
-    known = _supervision(gram, *labelling, pairs, hashes)
+    labelling, hashes = labels_for(gram, labels), gram.hashes
+    known = _supervision(gram, *labelling, pairs)
     is_held = shares(known.strata(), known.groups, trainer.rng) < holdout
     usable = np.flatnonzero(~is_held & (hashes != 0))  # an empty set has no place in the span
     basis = usable[known.among(usable).members(max_basis, trainer.rng)]
-    space = KernelSpace(gram.to_numpy(basis, basis))
-    with threadpool_limits(1 if len(basis) < DIMENSION_WORTH_THREADS else None):
-        learned = trainer.train(space, known.among(basis), progress)
-    stretch = learned.model or LinearMap(np.empty((len(basis), 0)), np.empty(0), np.empty(0))
+    learned = trainer.train(KernelSpace(gram.to_numpy(basis, basis)), known.among(basis), progress)
+    linear_map = learned.model or LinearMap(np.empty((len(basis), 0)), np.empty(0), np.empty(0))
     is_seen = np.isin(known.groups, known.groups[basis])
-    values = {**stretch._asdict(), "basis_hashes": hashes[basis]}
-    values |= _names_of_seen(gram.ids, labelling.groups, hashes, is_seen)
+    values = {**linear_map._asdict(), "basis_hashes": hashes[basis]}
+    values |= _names_of_seen(gram, labelling.groups, is_seen)
     facts = _facts(gram, known, learned, len(basis), int(is_seen.sum()))
     signatures = regroup(gram.signatures().of_rows(basis))
-    metric = Metric(MetricRecord(grids, signatures, values, facts), out)
+    metric = Metric(MetricRecord(gram.grids, signatures, values, facts), out)
     if is_held.any():
         facts |= _score_held_out(gram, metric, known, is_held, basis, trainer.rng)
     with publishing(out, "metric", overwrite=overwrite) as publication:
@@ -89,7 +85,7 @@ def _check_job(gram: Gram, out: Location, holdout: float, overwrite: bool) -> No
     if not gram.is_square or not gram.plan.parameters["normalize"]:
         raise InputError(
             f"A metric needs a square, normalised matrix, and {gram.location} is not. "
-            "Compute one without `against` and `normalize=False`."
+            "Compute one with neither `against` nor `normalize=False`."
         )
     if not 0 <= holdout < 1:
         raise InputError(f"The share to hold out must be at least 0 and below 1, not {holdout}.")
@@ -97,10 +93,10 @@ def _check_job(gram: Gram, out: Location, holdout: float, overwrite: bool) -> No
 
 
 def _supervision(
-    gram: Gram, labels: np.ndarray | None, groups: np.ndarray | None, pairs: Any, hashes: np.ndarray
+    gram: Gram, labels: np.ndarray | None, groups: np.ndarray | None, pairs: Any
 ) -> Supervision:
     # Copies of a set must stay on one side of a split, as a group does.
-    copies = np.unique(hashes, return_inverse=True)[1]
+    copies = np.unique(gram.hashes, return_inverse=True)[1]
     codes = np.full(len(gram), NO_CODE) if groups is None else encode(groups)[1][0]
     codes = np.unique(np.where(codes == NO_CODE, copies, codes + len(gram)), return_inverse=True)[1]
     if pairs is not None:
@@ -117,13 +113,14 @@ def _supervision(
 
 
 def _read_pairs(source: Any, gram: Gram) -> Pairs:
+    places = {as_text(set_id): place for place, set_id in enumerate(gram.ids.tolist())}
     name, rows = "`pairs`", source
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         with naming_table(name):
             rows = read_rows(name)
-        rows = rows[1:] if rows and not _names_a_pair(rows[0], gram) else rows
-    places = {as_text(set_id): place for place, set_id in enumerate(gram.ids.tolist())}
+        # A header is known by naming no set, since its last cell may well be "similar".
+        rows = rows[1:] if rows and places.keys().isdisjoint(rows[0][:2]) else rows
     kinds: dict[bool, list] = {True: [], False: []}
     for row in rows:
         *ids, verdict = map(as_text, row)
@@ -138,17 +135,10 @@ def _read_pairs(source: Any, gram: Gram) -> Pairs:
     return checked_pairs(kinds[True], kinds[False], len(gram))
 
 
-def _names_a_pair(row: list[str], gram: Gram) -> bool:
-    """Whether a table's first row is data. A header may well end in "similar"."""
-    return not set(row[:2]).isdisjoint(map(as_text, gram.ids.tolist()))
-
-
-def _names_of_seen(
-    ids: np.ndarray, groups: np.ndarray | None, hashes: np.ndarray, is_seen: np.ndarray
-) -> dict[str, np.ndarray]:
-    names = {"seen_hashes": hashes[is_seen]}
-    if not are_positions(ids):
-        names["seen_ids"] = ids[is_seen]
+def _names_of_seen(gram: Gram, groups: np.ndarray | None, is_seen: np.ndarray) -> dict[str, Any]:
+    names = {"seen_hashes": gram.hashes[is_seen]}
+    if not are_positions(gram.ids):
+        names["seen_ids"] = gram.ids[is_seen]
     if groups is not None:
         names["seen_groups"] = np.unique(groups[is_seen])
     return names

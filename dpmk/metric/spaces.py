@@ -1,4 +1,8 @@
-"""The two places where a metric is learned: among vectors, and in the span of some sets."""
+"""The two places where a metric is learned: among vectors, and in the span of some sets.
+
+In both, `learn` gives a model. `similarities` compares some queries with all points, under a model
+that was learned among the `known` ones, or with None under the metric that the points came with.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,16 +24,20 @@ class VectorSpace:
 
     points: np.ndarray
 
+    @property
+    def dimension(self) -> int:
+        return self.points.shape[1]
+
     def among(self, points: np.ndarray) -> Self:
         return type(self)(self.points[points])
 
     def squared_distances(self, pairs: Pairs) -> np.ndarray:
-        n_pieces = len(pairs.first) * self.points.shape[1] // _VALUES_AT_ONCE + 1
+        n_pieces = len(pairs.first) * self.dimension // _VALUES_AT_ONCE + 1
         pieces = zip(*(np.array_split(ends, n_pieces) for ends in pairs[:2]), strict=True)
         return np.hstack([((self.points[a] - self.points[b]) ** 2).sum(axis=1) for a, b in pieces])
 
     def learn(self, pairs: Pairs, bounds: tuple[float, float], slack: float) -> np.ndarray:
-        n_sweeps = 10 if self.points.shape[1] <= _FEW_DIMENSIONS else 3
+        n_sweeps = 10 if self.dimension <= _FEW_DIMENSIONS else 3
         matrix = learn_matrix(self.points, pairs, bounds, slack, n_sweeps)
         # Columns may be in wildly different units, which would drown the small eigenvalues.
         scales = np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
@@ -46,6 +54,10 @@ class VectorSpace:
 @dataclass(frozen=True)
 class KernelSpace:
     kernel: np.ndarray
+
+    @property
+    def dimension(self) -> int:
+        return len(self.kernel)
 
     def among(self, points: np.ndarray) -> Self:
         return type(self)(self.kernel[np.ix_(points, points)])
@@ -77,6 +89,9 @@ class KernelSpace:
         means = self.kernel.mean(axis=0)
         lengths, directions = _square_root(self.kernel - means - means[:, None] + means.mean())
         return lengths[lengths**2 > NOISE], directions[:, lengths**2 > NOISE]
+
+
+Space = VectorSpace | KernelSpace
 
 
 def _square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
