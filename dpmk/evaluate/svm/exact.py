@@ -1,7 +1,6 @@
 """Exact machines: scikit-learn's SVC and SVR on a Gram matrix in memory."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,10 @@ import sklearn
 from sklearn.svm import SVC, SVR
 
 from dpmk.evaluate.similarities import Similarities
-from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine
+from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine, Problem
 from dpmk.evaluate.svm.memory import require_memory
 from dpmk.evaluate.svm.outcome import Outcome
+from dpmk.pyramid.matching.matrix import map_on_threads
 
 _BYTES_PER_PAIR = 4 + 8  # the matrix, and the part that SVC gets
 _CACHE_MEGABYTES = 100
@@ -35,16 +35,11 @@ class KernelLearner(Learner):
         super().__init__(outcome, class_weight, spread)
 
     def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
-        kernel = self._part(train, train)
-        if self.outcome.classes is None:
-            targets, mean, deviation = self.standardised(train)
-            regressor = partial(SVR, epsilon=EPSILON)
-            paths = [_solve(regressor, kernel, costs, (targets, np.ones(len(train))))]
-        else:
-            mean, deviation = 0.0, 1.0
-            with ThreadPoolExecutor(self._n_threads) as pool:  # LIBSVM releases the GIL
-                paths = list(pool.map(partial(_solve, SVC, kernel, costs), self.sides(train)))
-        del kernel  # several folds' generators may be waiting at once
+        solver = partial(SVR, epsilon=EPSILON) if self.outcome.classes is None else SVC
+        solve = partial(_solve, solver, self._part(train, train), costs)
+        paths = map_on_threads(solve, self.problems(train), self._n_threads)  # LIBSVM frees the GIL
+        del solve  # with its matrix: several folds' generators may be waiting at once
+        mean, deviation = self.scale(train)
         for solutions in zip(*paths, strict=True):
             coefficients, intercepts = map(np.array, zip(*solutions, strict=True))
             support = coefficients.any(axis=0)
@@ -67,7 +62,7 @@ class KernelLearner(Learner):
 
 
 def _solve(
-    solver: Any, kernel: np.ndarray, costs: Sequence[float], problem: tuple[np.ndarray, np.ndarray]
+    solver: Any, kernel: np.ndarray, costs: Sequence[float], problem: Problem
 ) -> list[Solution]:
     """One output's coefficients and intercept for each C."""
     targets, weights = problem

@@ -45,7 +45,7 @@ class LinearLearner(Learner):
         super().__init__(outcome, class_weight, self._variances.sum())
 
     def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
-        goals, mean, deviation = self._goals(train)
+        goals, (mean, deviation) = self._goals(train), self.scale(train)
         is_unseen = np.isneginf(goals.low).all(axis=0)
         solution = np.zeros((self._features.shape[1] + 1, goals.low.shape[1]))
         for cost in costs:
@@ -58,16 +58,15 @@ class LinearLearner(Learner):
         sums = [self._features[band] @ machine.coefficients for band in bands]
         return np.concatenate(sums) + machine.intercepts
 
-    def _goals(self, train: np.ndarray) -> tuple[_Goals, float, float]:
+    def _goals(self, train: np.ndarray) -> _Goals:
+        problems = [(own, weights.astype(np.float32)) for own, weights in self.problems(train)]
+        targets, weights = map(np.column_stack, zip(*problems, strict=True))
         if self.outcome.classes is None:
-            targets, mean, deviation = self.standardised(train)
-            column = targets[:, None].astype(np.float32)
-            return _Goals(column - EPSILON, column + EPSILON, np.ones_like(column)), mean, deviation
-        sides = [(side, weights.astype(np.float32)) for side, weights in self.sides(train)]
-        is_positive, weights = map(np.column_stack, zip(*sides, strict=True))
-        low = np.where(is_positive, np.float32(1), np.float32(-np.inf))
-        high = np.where(is_positive, np.float32(np.inf), np.float32(-1))
-        return _Goals(low, high, weights), 0.0, 1.0
+            targets = targets.astype(np.float32)
+            return _Goals(targets - EPSILON, targets + EPSILON, weights)
+        low = np.where(targets, np.float32(1), np.float32(-np.inf))
+        high = np.where(targets, np.float32(np.inf), np.float32(-1))
+        return _Goals(low, high, weights)
 
     def _solve(
         self, train: np.ndarray, goals: _Goals, cost: float, start: np.ndarray

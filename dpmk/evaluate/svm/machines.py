@@ -14,6 +14,8 @@ from dpmk.evaluate.svm.predictions import decide
 from dpmk.evaluate.svm.splits import inner_folds
 
 ClassWeight: TypeAlias = str | Mapping[Any, float] | None
+Problem: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""Each set's target (whether it is positive, or its standardised quantity) and its weight."""
 
 EPSILON = 0.1
 """Errors that regression ignores, in standard deviations of the outcome."""
@@ -69,24 +71,25 @@ class Learner(ABC):
             weights = 1 / np.bincount(targets[train])[targets[test]]
         return weights @ (decide(scores) == targets[test])
 
-    def sides(self, train: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each output of a classifier, which training sets are positive, and their weights."""
+    def problems(self, train: np.ndarray) -> Iterator[Problem]:
+        """What each output should learn of the training sets."""
         targets, n_classes = self.outcome.targets[train], len(self.class_weights)
+        if self.outcome.classes is None:
+            mean, deviation = self.scale(train)
+            yield (targets - mean) / deviation, np.ones(len(train))
         for positive in range(n_classes == 2, n_classes):
             is_positive = targets == positive
             weights = self.class_weights[targets]
             if self.is_balanced:  # as in scikit-learn, each machine balances its own two sides
                 n_positive = np.count_nonzero(is_positive)
-                weights = (
-                    len(train) / 2 / np.where(is_positive, n_positive, len(train) - n_positive)
-                )
+                side_sizes = np.where(is_positive, n_positive, len(train) - n_positive)
+                weights = len(train) / 2 / side_sizes
             yield is_positive, weights
 
-    def standardised(self, train: np.ndarray) -> tuple[np.ndarray, float, float]:
-        """A quantity with its mean and deviation, so that its unit does not matter."""
+    def scale(self, train: np.ndarray) -> tuple[float, float]:
+        """The mean and deviation that standardise a quantity, so that its unit does not matter."""
         targets = self.outcome.targets[train]
-        mean, deviation = targets.mean(), targets.std() or 1.0
-        return (targets - mean) / deviation, mean, deviation
+        return (targets.mean(), targets.std() or 1.0) if self.outcome.classes is None else (0, 1)
 
 
 def weights_of(outcome: Outcome, given: ClassWeight) -> np.ndarray:
@@ -99,7 +102,7 @@ def weights_of(outcome: Outcome, given: ClassWeight) -> np.ndarray:
     if given is None or given == "balanced":
         return weights
     if not isinstance(given, Mapping):
-        raise InputError(f"Class weights are 'balanced' or like CLASS=WEIGHT,..., not {given!r}.")
+        raise InputError(f"`class_weight` must be 'balanced' or weights by class, not {given!r}.")
     for label, weight in given.items():
         if as_text(label) not in names:
             raise InputError(f"There is no class {label!r} to weight. They are like {names[0]!r}.")

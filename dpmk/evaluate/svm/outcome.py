@@ -26,7 +26,6 @@ class Outcome:
     testable: np.ndarray  # False if a metric saw its label, or that of another in its group
     classes: np.ndarray | None
     group_names: np.ndarray | None  # of the groups that have one, which are numbered first
-    n_unlabelled: int
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,19 +49,17 @@ def outcome_of(labelling: Labelling, seen: np.ndarray, task: str | None) -> Outc
         log.info(f"{n_loose:,} labelled set(s) have no group, so each counts as one of its own.")
     testable = ~np.isin(groups[rows], groups[seen])
     codes, groups, numbers = codes[rows], groups[rows], as_numbers(values)
-    rest = group_names, len(seen) - len(rows)
-    if (task or _guess_task(numbers, len(values), codes, groups)) == CLASSIFICATION:
-        return Outcome(rows, codes, groups, testable, values, *rest)
+    if (task or _guess_task(numbers, codes, groups)) == CLASSIFICATION:
+        return Outcome(rows, codes, groups, testable, values, group_names)
     if numbers is None or not np.isfinite(numbers).all():
         raise InputError("Regression needs labels that are all finite numbers.")
-    return Outcome(rows, numbers[codes], groups, testable, None, *rest)
+    return Outcome(rows, numbers[codes], groups, testable, None, group_names)
 
 
-def _guess_task(
-    numbers: np.ndarray | None, n_values: int, codes: np.ndarray, groups: np.ndarray
-) -> str:
+def _guess_task(numbers: np.ndarray | None, codes: np.ndarray, groups: np.ndarray) -> str:
     """Fractions are a quantity. So are many whole numbers, unless they look like class numbers."""
-    n_holders = np.bincount(np.unique([codes, groups], axis=1)[0])
+    n_holders = np.bincount(np.unique([codes, groups], axis=1)[0])  # groups with each label
+    n_values = len(n_holders)
     if numbers is None:
         if n_values > FEW_VALUES and np.mean(n_holders == 1) > 0.5:
             raise InputError(
@@ -71,7 +68,7 @@ def _guess_task(
             )
         return CLASSIFICATION
     has_fractions = n_values > 2 and (numbers % 1).any()
-    if has_fractions or (n_values > FEW_VALUES and not _number_classes(numbers, n_holders)):
+    if has_fractions or (n_values > FEW_VALUES and not _look_like_classes(numbers, n_holders)):
         log.info(f"Taking {n_values:,} different numbers as a quantity. Change that with `task`.")
         return REGRESSION
     if n_values > FEW_VALUES:
@@ -79,7 +76,7 @@ def _guess_task(
     return CLASSIFICATION
 
 
-def _number_classes(numbers: np.ndarray, n_holders: np.ndarray) -> bool:
+def _look_like_classes(numbers: np.ndarray, n_holders: np.ndarray) -> bool:
     """Classes are of one size, or else are counted from about 0 and are well filled."""
     if np.mean(n_holders <= 2) >= _RARE_SHARE:
         return False

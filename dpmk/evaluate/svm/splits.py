@@ -38,9 +38,8 @@ class Split:
     repeats: int = 1
 
     def __post_init__(self) -> None:
-        if (self.folds is not None) + self.leave_one_group_out + (
-            self.train_per_class is not None
-        ) > 1:
+        chosen = self.folds is not None, self.leave_one_group_out, self.train_per_class is not None
+        if sum(chosen) > 1:
             raise InputError(
                 "Give only one of `folds`, `leave_one_group_out=True` and `train_per_class`."
             )
@@ -96,7 +95,9 @@ class Split:
         elif not self.leave_one_group_out:
             yield from _stratified(outcome, every, self.folds or DEFAULT_FOLDS, rng)
         elif outcome.group_names is None:
-            raise InputError("The sets have no groups to leave out. Give them with `labels`.")
+            raise InputError(
+                "The sets have no groups to leave out. Give a `labels` table with some."
+            )
         elif np.ptp(outcome.groups):
             for group in np.unique(outcome.groups[outcome.testable]):
                 yield Fold(every[outcome.groups != group], every[outcome.groups == group])

@@ -2,18 +2,16 @@
 
 import logging
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dpmk.evaluate.svm.model import Model
 from dpmk.evaluate.svm.predictions import Predictions
 from dpmk.evaluate.svm.splits import Fold, Split
 from dpmk.evaluate.svm.training import Training
 from dpmk.labels.joining import Labels
 from dpmk.storage.results.result import Result
-
-if TYPE_CHECKING:
-    from dpmk.evaluate.svm.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ class Validation:
     n_groups: int | None
     folds: list[dict[str, Any]] = field(repr=False)
     predictions: Predictions = field(repr=False)
-    model: "Model | None" = field(default=None, repr=False)
+    model: Model | None = field(default=None, repr=False)
 
     @property
     def measures(self) -> dict[str, Any]:
@@ -72,18 +70,15 @@ def cross_validate_svm(
         machine, cost = training.fit(fold.train)
         scores.append(learner.scores(machine, fold.test))
         measures = _predictions(training, [fold], scores[-1:]).measures
-        headline: dict[str, Any] = {
-            name: measures[name] for name in ("accuracy", "rmse") if name in measures
-        }
-        reports.append(
-            {"n_train": len(fold.train), "n_test": len(fold.test), "C": cost, **headline}
-        )
+        report: dict[str, Any] = {"n_train": len(fold.train), "n_test": len(fold.test), "C": cost}
+        report |= {name: measures[name] for name in ("accuracy", "rmse") if name in measures}
+        reports.append(report)
         training.progress("folds", len(scores), len(parts))
     return Validation(
         task=outcome.task,
         split=split.describe(outcome, len(parts)),
         n_sets=len(outcome),
-        n_unlabelled=outcome.n_unlabelled,
+        n_unlabelled=len(training.sets) - len(outcome),
         n_seen_by_metric=int((~outcome.testable).sum()),
         n_groups=None if outcome.group_names is None else len(np.unique(outcome.groups)),
         folds=reports,
@@ -131,7 +126,7 @@ def _predictions(training: Training, folds: list[Fold], scores: list[np.ndarray]
     )
 
 
-def train_svm(source: Any, labels: Labels = None, groups: Any = None, **options: Any) -> "Model":
+def train_svm(source: Any, labels: Labels = None, groups: Any = None, **options: Any) -> Model:
     """Train on all labelled sets of a square Gram or, through landmarks, of a feature store.
 
     Options
