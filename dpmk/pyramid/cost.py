@@ -20,9 +20,8 @@ def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:
     """
     if not isinstance(grids, UniformGrids):
         raise InputError("The matching cost needs the `grids_` of a fitted DAPMK or PMK.")
-    costs = 2.0 ** np.arange(
-        grids.n_levels
-    )  # scaled afterwards, so that their differences are exact
+    # Powers of two differ exactly, so the bins' side is multiplied in only at the end.
+    costs = 2.0 ** np.arange(grids.n_levels)
     costing = replace(grids.with_normalize(False), weights=costs)
     rows = sign_sets(costing, as_sets(sets))
     columns = Columns(costing, rows if others is None else sign_sets(costing, as_sets(others)))

@@ -90,8 +90,7 @@ class Grids(ABC):
         return replace(self, parameters=replace(self.parameters, normalize=normalize))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        fields = self._fields()
-        return {name: fields[name] for name in fields if isinstance(fields[name], np.ndarray)}
+        return {n: v for n, v in self._fields().items() if isinstance(v, np.ndarray)}
 
     def attributes(self) -> dict[str, Any]:
         """All that is not in `arrays`, ready for JSON."""

@@ -60,7 +60,10 @@ def grow_tree(points: Points, members: np.ndarray, branching: int, depth: int) -
 def _count_children(
     sizes: np.ndarray, spreads: np.ndarray, branching: int, is_root: bool
 ) -> np.ndarray:
-    """A level has one weight, so its bins should be alike: a tight one waits, with one child."""
+    """All bins of a level share one weight, so they should be about equally wide.
+
+    A bin that is already narrow is passed down unsplit, as its own only child.
+    """
     wanted = np.minimum(sizes // LEAST_MEMBERS_PER_CENTRE, branching)
     if is_root:
         return np.maximum(wanted, 2)  # however small the sample

@@ -70,7 +70,8 @@ class UniformGrids(Grids):
             projections = rng.standard_normal((parameters.n_pyramids, k, d))
         if parameters.n_pyramids:
             shape = (parameters.n_pyramids, d) if projections is None else projections.shape[:2]
-            # Level L - 1 is a single bin, so the coarsest grid is level L - 2.
+            # A random offset for each pyramid, so that no edge splits two close features in all
+            # of them. It spans a bin of level L - 2, the coarsest grid: the top is a single bin.
             shifts = rng.random(shape) * 2.0 ** (n_levels - 2)
             centre = typical_point(sample)
         else:

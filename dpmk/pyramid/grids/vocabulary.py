@@ -46,7 +46,7 @@ class VocabularyParameters(KernelParameters):
             raise InputError(f"The balance must be a number from 0 to 1, not {self.balance!r}.")
         self._set("balance", float(self.balance))
         if self.binarize and self.balance:
-            raise InputError("Binarized columns are balanced already. Drop one of the two options.")
+            raise InputError("`binarize` balances columns, as `balance` does. Drop one of them.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,12 +12,7 @@ from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.panels import Panels, build_panels
 from dpmk.pyramid.matching.tiles import Matcher, mirror_lower_triangle
 from dpmk.pyramid.sets import Sets
-from dpmk.pyramid.signing.signatures import (
-    MAX_PARTITION_SETS,
-    Signatures,
-    partition,
-    sign,
-)
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures, partition, sign
 
 BLOCK_SETS = 4096
 BLOCK_BYTES = 2**28
@@ -89,7 +84,7 @@ class Columns:
         return matrix
 
     def _matrix(self, rows: Sequence[Signatures], dtype: Any, lower_triangle: bool) -> np.ndarray:
-        edges = offsets_of(np.array([len(part.sizes) for part in rows]))
+        edges = offsets_of([len(part.sizes) for part in rows])
         matrix = np.empty((edges[-1], len(self)), dtype)
 
         def fill(panels: Panels, first: int, pending: Iterator[int]) -> None:

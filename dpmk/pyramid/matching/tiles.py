@@ -72,20 +72,16 @@ class Matcher:
     def _count(
         self, rows: Signatures, shifts: dict[int, int], walks: Walks, matches: np.ndarray
     ) -> None:
+        """Set `matches` to the sum of some levels' intersections, each shifted left."""
+        panels, n_strips = self._panels, matches.shape[1] // STRIP
         matches[...] = 0
         for level, shift in shifts.items():
-            self._add_level(rows, level, shift, walks, matches)
-
-    def _add_level(
-        self, rows: Signatures, level: int, shift: int, walks: Walks, matches: np.ndarray
-    ) -> None:
-        panels, n_strips = self._panels, matches.shape[1] // STRIP
-        segments = np.arange(level, len(rows.starts) - 1, self._grids.n_levels - 1)
-        shared = np.empty((3, np.diff(rows.starts[:, 0])[segments].sum() + 1), np.int32)
-        n_shared = _find_shared(rows, segments, panels, shared)
-        walks.clear()
-        _route(rows, shared, n_shared, panels, shift, walks, self._updates, matches)
-        walk(walks, panels.bits[:n_strips], panels.bytes, shift, self._digits, matches)
+            segments = np.arange(level, len(rows.starts) - 1, self._grids.n_levels - 1)
+            shared = np.empty((3, np.diff(rows.starts[:, 0])[segments].sum() + 1), np.int32)
+            n_shared = _find_shared(rows, segments, panels, shared)
+            walks.clear()
+            _route(rows, shared, n_shared, panels, shift, walks, self._updates, matches)
+            walk(walks, panels.bits[:n_strips], panels.bytes, shift, self._digits, matches)
 
 
 def _passes(grids: Grids, largest_set: int) -> Iterator[tuple[float, dict[int, int]]]:

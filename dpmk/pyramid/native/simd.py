@@ -30,14 +30,14 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     (array, index), (array_type, index_type) = args[:2], signature.args[:2]
     array = context.make_array(array_type)(context, builder, array)
     is_tuple = isinstance(index_type, types.BaseTuple)
     parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True) if is_tuple else ()
     indices = [context.cast(builder, *part, types.intp) for part in parts or [(index, index_type)]]
     element = cgutils.get_item_pointer(context, builder, array_type, array, indices)
-    return builder.bitcast(element, context.get_value_type(vector).as_pointer())
+    return builder.bitcast(element, context.get_value_type(pointee).as_pointer())
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
@@ -49,12 +49,10 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), vector.lanes)(None))
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
-    vector = args[0].type
-    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
-    signature = ir.FunctionType(vector, [vector] * len(args))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, args)
+def _call(builder: Any, name: str, returns: Any, operands: list[Any], **options: Any) -> Any:
+    kind = ir.FunctionType(returns, [operand.type for operand in operands])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+    return builder.call(function, operands, **options)
 
 
 @intrinsic(prefer_literal=True)
@@ -107,8 +105,7 @@ def scalar(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without Python's allowance for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        single = builder.load(_address(context, builder, signature, args, Vector(array.dtype, 1)))
-        return builder.extract_element(single, ir.IntType(32)(0))
+        return builder.load(_address(context, builder, signature, args, array.dtype))
 
     return array.dtype(array, index), generate
 
@@ -118,11 +115,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching `array[index]` into the cache. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, Vector(types.uint8, 1))
-        operands = [builder.bitcast(address, cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
-        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, operands)
+        address = _address(context, builder, signature, args, types.uint8)
+        _call(builder, "prefetch.p0", ir.VoidType(), [address, *map(ir.IntType(32), (0, 3, 1))])
 
     return types.none(array, index), generate
 
@@ -196,7 +190,8 @@ def _llvm_function(name: str) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             given = zip(cgutils.unpack_tuple(builder, args[1]), others, strict=True)
             rest = [_as_vector(context, builder, *other, vector) for other in given]
-            return _call(builder, name, args[0], *rest)
+            suffix = f"v{vector.lanes}{args[0].type.element.intrinsic_name}"
+            return _call(builder, f"{name}.{suffix}", args[0].type, [args[0], *rest])
 
         return vector(vector, types.StarArgTuple.from_types(others)), generate
 
@@ -215,10 +210,8 @@ def total(_: Any, vector: Any) -> Any:
     """The sum of a float32 vector's lanes, in whatever order is fastest."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        scalar, name = ir.FloatType(), f"llvm.vector.reduce.fadd.v{vector.lanes}f32"
-        kind = ir.FunctionType(scalar, [scalar, args[0].type])
-        function = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(function, [scalar(-0.0), args[0]], fastmath=("reassoc",))
+        name, real = f"vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()
+        return _call(builder, name, real, [real(-0.0), args[0]], fastmath=("reassoc",))
 
     return vector.dtype(vector), generate
 

@@ -87,7 +87,7 @@ def sign(grids: Grids, sets: Sets, part: range, features: np.ndarray | None = No
     if bad_row >= 0:
         raise InputError(
             f"{name_row(sets, part.start, bad_row if kept is None else kept[bad_row])} holds a "
-            "value too large to bin. Check it, or give a larger finest side."
+            "value too large to bin. Check it, or give a larger `finest_side`."
         )
     return count_bins(keys, sizes)
 
