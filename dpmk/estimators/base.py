@@ -24,6 +24,6 @@ def n_threads_of(kernel: Any) -> int:
     """What a kernel's `n_jobs` asks for. Anything else gets every core."""
     n_jobs = getattr(kernel, "n_jobs", -1)
     if n_jobs == 0 or not isinstance(n_jobs, numbers.Integral | None):
-        raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
+        raise InputError(f"`n_jobs` must be a whole number other than 0, not {n_jobs!r}.")
     count = int(n_jobs or 1)
     return count if count > 0 else max(cpu_count() + 1 + count, 1)

@@ -67,7 +67,7 @@ class PyramidEncoder(SetTransformer):
 
     def _fit(self, sets: Sets) -> list[Signatures]:
         if self.dtype not in (np.float32, np.float64, "float32", "float64"):
-            raise InputError(f"dtype must be float32 or float64, not {self.dtype!r}.")
+            raise InputError(f"`dtype` must be float32 or float64, not {self.dtype!r}.")
         self.grids_ = fit_grids(self.kernel, sets)
         parts = self._sign(sets)
         self._segments = list(_number_columns(parts))
@@ -81,7 +81,7 @@ class PyramidEncoder(SetTransformer):
         if (n_values := self._most_values(self.grids_.capped_sizes(sets.sizes))) > MAX_VALUES:
             raise InputError(
                 f"The rows would hold {n_values:,} values; the limit is {MAX_VALUES:,}. Encode "
-                "fewer sets at a time, or use fewer projections or max_features."
+                "fewer sets at a time, or use fewer projections or `max_features`."
             )
         return sign_sets(self.grids_, sets, n_threads_of(self.kernel))
 
@@ -114,10 +114,8 @@ class PyramidEncoder(SetTransformer):
             if len(bins.keys):
                 keys = part.keys[start:stop]
                 found = np.minimum(np.searchsorted(bins.keys, keys), len(bins.keys) - 1)
-                depths = (bins.columns[found + 1] - bins.columns[found]) * (
-                    bins.keys[found] == keys
-                )
-                places[start:stop] = bins.columns[found] << 32 | depths
+                depths = bins.columns[found + 1] - bins.columns[found]
+                places[start:stop] = bins.columns[found] << 32 | depths * (bins.keys[found] == keys)
         return part._replace(keys=read_only(places.view(np.uint64)))
 
 

@@ -42,7 +42,7 @@ class LandmarkFeatures(SetTransformer):
         try:
             rng = np.random.default_rng(self.random_state)
         except (TypeError, ValueError) as error:
-            raise InputError(f"random_state {self.random_state!r} is no seed: {error}") from error
+            raise InputError(f"`random_state={self.random_state!r}` is no seed: {error}") from error
         grids = fit_grids(self.kernel, sets := as_sets(X))
         positions = choose_landmarks(len(sets), self.n_landmarks, rng)
         self.grids_ = grids

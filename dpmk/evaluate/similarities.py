@@ -32,15 +32,13 @@ class Similarities:
             self.seen = self.values.seen
 
     def seen_among(self, groups: np.ndarray | None, column_groups: np.ndarray | None) -> np.ndarray:
-        """`seen`, and the rows that these groups, which may be a table's, tie to a seen set."""
+        """`seen`, and each row that shares one of these groups with a seen row or column."""
         if groups is None or self.values is self.stored:
             return self.seen
-        sides = [(groups, self.seen)]
+        seen = self.seen | is_among(groups, groups[self.seen])
         if column_groups is not None:
-            sides.append((column_groups, self.values.column_seen))
-        return np.any(
-            [self.seen, *(is_among(groups, names[seen]) for names, seen in sides)], axis=0
-        )
+            seen |= is_among(groups, column_groups[self.values.column_seen])
+        return seen
 
     def require_matrix(self, user: str) -> None:
         if self.is_top_k:

@@ -34,15 +34,13 @@ def plot_neighbours(
         raise InputError(f"A contact sheet shows one query and under {MOST_IMAGES} neighbours.")
     query, *_ = ranking.query_ids.tolist()
     of_query, of_columns = _records(ranking, images)
-    label = (
-        None if ranking.row_labels is None else as_text(ranking.row_labels.item(ranking.rows[0]))
-    )
+    labels = ranking.row_labels
+    label = None if labels is None else as_text(labels.item(ranking.rows[0]))
     cells = [(find_image(of_query, query), "Query", query, label, "black")]
     for _, rank, set_id, score, other, _ in ranking.records():
         colour = _COLOURS[label == as_text(other) if label and other is not None else None]
-        cells.append(
-            (find_image(of_columns, set_id), f"#{rank}  {score:.3f}", set_id, other, colour)
-        )
+        title = f"#{rank}  {score:.3f}"
+        cells.append((find_image(of_columns, set_id), title, set_id, other, colour))
     if not any(files := [cell[0] for cell in cells]):
         raise InputError(
             f"Found no image of {query!r} or its neighbours. A contact sheet needs sets that came "

@@ -80,9 +80,8 @@ def rank_neighbours(
     """
     similarities = Similarities(gram, metric)
     stored, values = similarities.stored, similarities.values
-    k = min(
-        whole_number(k, "The number of neighbours", 1), len(stored.column_ids) - stored.is_square
-    )
+    n_others = len(stored.column_ids) - stored.is_square
+    k = min(whole_number(k, "The number of neighbours", 1), n_others)
     rows = np.arange(len(stored)) if query is None else np.array([_find(stored, query)])
     named = [side.labels for side in labels_of_both(stored, labels)]
     if similarities.is_top_k:

@@ -139,7 +139,7 @@ class _Judge:
         if other_groups:
             groups = sides[0].groups, sides[1].groups
             if groups[0] is None or groups[1] is None:
-                raise InputError("The sets have no groups. Give them with `labels`.")
+                raise InputError("The sets have no groups. Give a `labels` table with some.")
             names, (self._groups, of_columns) = encode(groups[0], groups[1])
             self._group_members = _members(of_columns, len(names))
 
@@ -171,9 +171,8 @@ class _Judge:
             allowed[barred] = False
             kept = allowed[positions[row]]
             allowed[barred] = True
-            n_relevant = len(self._members[own]) - np.count_nonzero(
-                self._column_classes[barred] == own
-            )
+            n_barred = np.count_nonzero(self._column_classes[barred] == own)
+            n_relevant = len(self._members[own]) - n_barred
             hits = self._column_classes[positions[row, kept]] == own
             if n_relevant and len(hits):
                 totals = int(n_relevant), int(n_labelled) - len(barred)
