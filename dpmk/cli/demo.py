@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+import dpmk
 from dpmk.cli.options import Json, with_cluster_options
-from dpmk.cli.output import print_fields, print_json, printable, show_progress
+from dpmk.cli.output import print_result, printable, show_progress
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import StoreError
 
@@ -23,8 +24,6 @@ def demo(
     from sklearn.model_selection import StratifiedKFold, cross_val_score
     from sklearn.svm import SVC
 
-    import dpmk
-
     sets, labels = dpmk.load_digit_sets()
     path = out / "digits.zarr"
     try:
@@ -39,25 +38,20 @@ def demo(
     svm = SVC(kernel="precomputed", C=10)
     accuracy = cross_val_score(svm, gram.to_numpy(), gram.labels, cv=folds).mean()
 
-    if as_json:
-        paths = {"store": store.location, "gram": gram.location}
-        print_json({**paths, "n_sets": len(store), "accuracy": accuracy})
-        return
-    print_fields(
-        {
-            "Sets": f"{len(store):,} digits of {store.sizes.min()} to {store.sizes.max()} patches",
-            "Accuracy": f"{accuracy:.1%} (SVM, 5-fold cross-validation)",
-        }
-    )
+    data = {"store": store.location, "gram": gram.location, "n_sets": len(store)}
+    fields = {
+        "Sets": f"{len(store):,} digits of {store.sizes.min()} to {store.sizes.max()} patches",
+        "Accuracy": f"{accuracy:.1%} (SVM, 5-fold cross-validation)",
+    }
     features, matrix = _as_argument(path), _as_argument(out / "digits.gram.zarr")
-    print(
+    suggestions = [
         "\nTry next:",
-        f"dpmk info {matrix}",
-        f"dpmk retrieve --gram {matrix} --query 42",
-        f"dpmk svm --gram {matrix}",
-        f"dpmk gram --store {features} --top-k 10",
-        sep="\n  ",
-    )
+        f"  dpmk info {matrix}",
+        f"  dpmk retrieve --gram {matrix} --query 42",
+        f"  dpmk svm --gram {matrix}",
+        f"  dpmk gram --store {features} --top-k 10",
+    ]
+    print_result(as_json, data | {"accuracy": accuracy}, fields, suggestions)
 
 
 def _as_argument(path: Path) -> str:

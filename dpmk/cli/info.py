@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+import dpmk
 from dpmk.cli.options import Json
-from dpmk.cli.output import print_fields, print_json, printable, show_progress
+from dpmk.cli.output import print_result, printable, show_progress
 from dpmk.cli.wording import in_flags
 
 _PROBLEMS_SHOWN = 20
@@ -19,24 +20,19 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Describe a store or a result, and the progress of its job."""
-    from dpmk.storage import describe
-
     problems: list[str] = []
     if verify:
         with show_progress() as progress:
-            problems = list(map(in_flags, describe.verify(path, progress)))
-    facts = describe.describe(path)
+            problems = list(map(in_flags, dpmk.verify(path, progress)))
+    facts = dpmk.describe(path)
     if problems and facts.get("finished"):
         facts.update(state="damaged", finished=False)
-    if as_json:
-        print_json({**facts, **({"problems": problems} if verify else {})})
-    else:
-        facts.pop("finished", None)  # the state says it
-        if verify:
-            facts["verified"] = f"{len(problems)} problem(s)" if problems else "no problems"
-        print_fields({_title(name): _shown(name, value) for name, value in facts.items()})
-        for problem in problems[:_PROBLEMS_SHOWN]:
-            print(printable(problem))
+    fields = {_title(name): _shown(name, value) for name, value in facts.items()}
+    fields.pop("Finished", None)  # the state says it
+    if verify:
+        facts["problems"] = problems
+        fields["Verified"] = f"{len(problems)} problem(s)" if problems else "no problems"
+    print_result(as_json, facts, fields, map(printable, problems[:_PROBLEMS_SHOWN]))
     if problems:
         raise Exit(1)
 

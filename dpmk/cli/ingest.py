@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import dpmk
+from dpmk.cli.labels import JoinColumn, JoinOn, labelling
 from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options
-from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cli.output import print_result, printable, show_progress
 from dpmk.cli.wording import in_flags
 from dpmk.cluster.settings import ClusterSettings
 
@@ -21,7 +23,6 @@ _arrays = functools.partial(Option, rich_help_panel="Arrays")
 _tables = functools.partial(
     Option, rich_help_panel="Tables (columns by name, or by position from 0)"
 )
-_labels = functools.partial(Option, rich_help_panel="Labels and groups")
 _CLASSES_SHOWN = 4
 
 
@@ -71,26 +72,20 @@ def ingest(
     decimal: Annotated[Text, _tables(metavar="CHAR", help="The decimal mark.")] = None,
     skip_lines: Annotated[int | None, _tables(help="Lines above the table.")] = None,
     encoding: Annotated[Text, _tables(metavar="NAME", show_default="utf-8")] = None,
-    labels: Annotated[Text, _labels(metavar="TABLE|ARRAY", help="Take them from here.")] = None,
-    join_column: Annotated[
-        Text,
-        _labels(metavar="COLUMN", help="Its column to join on.", show_default="id, or the first"),
-    ] = None,
-    join_on: Annotated[
-        Text, _labels(metavar="id|group", help="What that column holds.", show_default="id")
-    ] = None,
-    label_pattern: Annotated[Text, _labels(metavar="REGEX", help="Find it in the name.")] = None,
-    group_pattern: Annotated[Text, _labels(metavar="REGEX", help="Such as '^[^-]+'.")] = None,
+    labels: Annotated[Text, labelling(metavar="TABLE|ARRAY", help="Take them from here.")] = None,
+    join_column: JoinColumn = None,
+    join_on: JoinOn = None,
+    label_pattern: Annotated[Text, labelling(metavar="REGEX", help="Find it in the name.")] = None,
+    group_pattern: Annotated[Text, labelling(metavar="REGEX", help="Such as '^[^-]+'.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a feature store from images, arrays, tables, or hloc, COLMAP or LIBPMK files."""
-    from dpmk.ingest.api import ingest_files
     from dpmk.ingest.summary import advice, summarise
 
     own = {"as_json", *vars(cluster)}
     given = {name: value for name, value in context.params.items() if name not in own}
     with show_progress() as progress:
-        result = ingest_files(**given, client=cluster, progress=progress)
+        result = dpmk.ingest_files(**given, client=cluster, progress=progress)
     notes = [in_flags(note) for note in (*result.notes, *advice(result.store))]
     summary = summarise(result.store) | {
         "n_added": result.n_added,
@@ -100,33 +95,27 @@ def ingest(
     }
     for reason in result.skipped:
         log.warning(f"Skipped {reason}")
-    if as_json:
-        print_json(summary)
-    else:
-        _print_summary(summary, store, append, is_query=like is not None)
+    below = [f"Note      {printable(note)}" for note in notes]
+    if like is None:
+        below.append(f"Next      dpmk gram --store {printable(shlex.quote(store))}")
+    print_result(as_json, summary, _fields(summary, append), below)
 
 
-def _print_summary(summary: Mapping[str, Any], store: str, append: bool, is_query: bool) -> None:
+def _fields(summary: Mapping[str, Any], append: bool) -> dict[str, Any]:
     sizes = summary["sizes"]
     spread = f"{sizes['min']:,} to {sizes['max']:,} (median {sizes['median']:,.0f})"
     per_set = f"{sizes['min']:,}" if sizes["min"] == sizes["max"] else spread
     added = f"{summary['n_added']:,} ({summary['n_already_stored']:,} were there already)"
-    print_fields(
-        {
-            "Store": summary["store"],
-            "Sets": f"{summary['n_sets']:,} ({summary['n_empty']:,} empty)",
-            "Added": added if append else None,
-            "Skipped": f"{len(summary['skipped']):,}, listed above" if summary["skipped"] else None,
-            "Features": f"{summary['n_features']:,} x {summary['dimension']:,}, {summary['dtype']}",
-            "Per set": per_set,
-            "Classes": _classes(summary["classes"], summary["n_unlabelled"]),
-            "Groups": f"{summary['n_groups']:,}" if summary["n_groups"] else None,
-        }
-    )
-    for note in summary["notes"]:
-        print_fields({"Note    ": note})
-    if not is_query:
-        print_fields({"Next    ": f"dpmk gram --store {shlex.quote(store)}"})
+    return {
+        "Store": summary["store"],
+        "Sets": f"{summary['n_sets']:,} ({summary['n_empty']:,} empty)",
+        "Added": added if append else None,
+        "Skipped": f"{len(summary['skipped']):,}, listed above" if summary["skipped"] else None,
+        "Features": f"{summary['n_features']:,} x {summary['dimension']:,}, {summary['dtype']}",
+        "Per set": per_set,
+        "Classes": _classes(summary["classes"], summary["n_unlabelled"]),
+        "Groups": f"{summary['n_groups']:,}" if summary["n_groups"] else None,
+    }
 
 
 def _classes(counts: Mapping[Any, int], n_unlabelled: int) -> str:

@@ -5,34 +5,36 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import dpmk
 from dpmk.cli.options import Text, option_group
 from dpmk.errors import InputError
 
-_labels = functools.partial(Option, rich_help_panel="Labels")
+labelling = functools.partial(Option, rich_help_panel="Labels and groups")
+JoinColumn = Annotated[
+    Text,
+    labelling(metavar="COLUMN", help="Its column to join on.", show_default="id, or the first"),
+]
+JoinOn = Annotated[
+    Text, labelling(metavar="id|group", help="What that column holds.", show_default="id")
+]
 
 
 def _label_table(
     labels: Annotated[
-        Text, _labels(metavar="TABLE", help="Use this table's labels, not the stored ones.")
+        Text, labelling(metavar="TABLE", help="Use this table's labels, not the stored ones.")
     ] = None,
-    label_column: Annotated[Text, _labels(metavar="COLUMN", help="Its column of labels.")] = None,
-    group_column: Annotated[Text, _labels(metavar="COLUMN", help="Its column of groups.")] = None,
-    join_column: Annotated[
-        Text, _labels(metavar="COLUMN", help="Its column to join on.", show_default="0")
-    ] = None,
-    join_on: Annotated[
-        Text, _labels(metavar="id|group", help="What that column holds.", show_default="id")
-    ] = None,
-    encoding: Annotated[Text, _labels(help="Its text encoding.", show_default="utf-8")] = None,
+    label_column: Annotated[Text, labelling(metavar="COLUMN", help="Its column of labels.")] = None,
+    group_column: Annotated[Text, labelling(metavar="COLUMN", help="Its column of groups.")] = None,
+    join_column: JoinColumn = None,
+    join_on: JoinOn = None,
+    encoding: Annotated[Text, labelling(help="Its text encoding.", show_default="utf-8")] = None,
 ) -> Any:
     columns = label_column, group_column, join_column, join_on, encoding
     if labels is None:
         if any(columns):
             raise InputError("The options that describe a table need one, given with --labels.")
         return None
-    from dpmk.labels.side_table import LabelTable
-
-    return LabelTable(labels, *columns)
+    return dpmk.LabelTable(labels, *columns)
 
 
 with_label_options = option_group("labels", _label_table)

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import dpmk
 from dpmk.cli.labels import with_label_options
 from dpmk.cli.options import Json, Overwrite, Text
-from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cli.output import print_result, show_progress
 from dpmk.errors import InputError
 
 
@@ -33,8 +34,9 @@ def learn(
     slack: Annotated[
         float | None, Option(help="The cost of missing a bound.", show_default="by validation")
     ] = None,
-    constraints: Annotated[
-        int | None, Option(help="Use at most this many pairs.", show_default="40 a set")
+    n_constraints: Annotated[
+        int | None,
+        Option("--constraints", help="Use at most this many pairs.", show_default="40 a set"),
     ] = None,
     validate: Annotated[bool, Option(help="Keep a metric only if it beats none.")] = True,
     seed: Annotated[int, Option(help="Seed of all sampling.")] = 0,
@@ -42,42 +44,24 @@ def learn(
     as_json: Json = False,
 ) -> None:
     """Learn a metric from labels or pairs, for the --metric of index, retrieve and svm."""
-    from dpmk.metric.learning import learn_metric
-
+    options = dict(locals())  # each is named as in `learn_metric`
+    del options["as_json"]
     if labels and pairs:
         raise InputError("Give --labels or --pairs, not both.")
     with show_progress() as progress:
-        metric = learn_metric(
-            gram,
-            out,
-            labels,
-            pairs=pairs,
-            holdout=holdout,
-            max_basis=max_basis,
-            bounds=bounds,
-            slack=slack,
-            n_constraints=constraints,
-            validate=validate,
-            seed=seed,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        metric = dpmk.learn_metric(**options, progress=progress)
     facts = {name: value for name, value in metric.facts.items() if name != "extraction"}
-    if as_json:
-        print_json({"out": metric.location, **facts})
-        return
     setting = "none; it equals the plain kernel"
     if facts["learned"]:
         setting = "bounds {:g} and {:g}, slack {:g}".format(*facts["bounds"], facts["slack"])
-    print_fields(
-        {
-            "Metric": metric.location,
-            "Sets": f"{facts['n_basis']:,} in the basis; {facts['n_seen']:,} will not be scored",
-            "Learned": setting,
-            "Validation": _change(facts, "validation"),
-            "Held out": _change(facts, "held_out"),
-        }
-    )
+    fields = {
+        "Metric": metric.location,
+        "Sets": f"{facts['n_basis']:,} in the basis; {facts['n_seen']:,} will not be scored",
+        "Learned": setting,
+        "Validation": _change(facts, "validation"),
+        "Held out": _change(facts, "held_out"),
+    }
+    print_result(as_json, {"out": metric.location, **facts}, fields)
 
 
 def _change(facts: dict[str, Any], name: str) -> Text:

@@ -16,6 +16,7 @@ Text = str | None
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or a URL.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
+Metric = Annotated[Text, Option(metavar="PATH", help="Compare by this metric from `dpmk learn`.")]
 
 _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
@@ -42,10 +43,11 @@ def option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], C
 
 def _kernel_parameters(
     kernel: Annotated[Text, _kernel(metavar="dapmk|pmk|vocabulary", show_default="dapmk")] = None,
-    components: Annotated[
-        int | None, _kernel(help="Dimension k of each projection.", show_default="30")
+    n_components: Annotated[
+        int | None,
+        _kernel("--components", help="Dimension k of each projection.", show_default="30"),
     ] = None,
-    projections: Annotated[
+    n_pyramids: Annotated[
         int | None,
         _kernel(
             "--projections",
@@ -55,7 +57,9 @@ def _kernel_parameters(
             show_default="10",
         ),
     ] = None,
-    levels: Annotated[int | None, _kernel(help="Levels L of a pyramid.", show_default="6")] = None,
+    n_levels: Annotated[
+        int | None, _kernel("--levels", help="Levels L of a pyramid.", show_default="6")
+    ] = None,
     branching: Annotated[
         int | None, _kernel(help="Parts that a vocabulary's bin splits into.", show_default="5")
     ] = None,
@@ -90,30 +94,20 @@ def _kernel_parameters(
     seed: Annotated[int | None, _kernel(help="Seed of all sampling.", show_default="0")] = None,
     grids: Annotated[Text, _kernel(metavar="GRAM", help="Use this earlier run's grids.")] = None,
 ) -> Any:
-    flags: dict[str, Any] = {
-        "n_components": components,
-        "n_pyramids": projections,
-        "n_levels": levels,
-        "branching": branching,
-        "finest_side": finest_side and _number_or_text(finest_side),
-        "weights": weights and [_number_or_text(weight) for weight in weights.split(",")],
-        "normalize": normalize,
-        "standardize": standardize,
-        "unit_length": unit_length,
-        "binarize": binarize,
-        "balance": balance,
-        "max_features": max_features,
-        "seed": seed,
-    }
-    given = {name: value for name, value in flags.items() if value is not None}
-    if grids:
+    options = dict(locals())  # each is named as in the kernels' parameters
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.pop("grids", None):
         from dpmk.storage.results.gram import open_result
 
-        if given or kernel:
+        if given:
             raise InputError("--grids decides the whole kernel. Drop the other kernel options.")
-        return open_result(grids).grids
-    if not given and not kernel:
+        return open_result(str(grids)).grids
+    if not given.pop("kernel", None) and not given:
         return None
+    if finest_side:
+        given["finest_side"] = _number_or_text(finest_side)
+    if weights:
+        given["weights"] = [_number_or_text(weight) for weight in weights.split(",")]
     from dpmk.pyramid.grids.kinds import parameters_class
 
     kind = parameters_class(kernel or "dapmk")

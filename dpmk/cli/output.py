@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,18 @@ from dpmk.progress import Progress
 from dpmk.units import duration
 
 SECONDS_BETWEEN_LINES = 10
+
+
+def print_result(
+    as_json: bool, data: Mapping[str, Any], fields: Mapping[str, Any], below: Iterable[str] = ()
+) -> None:
+    """Print `data` as JSON, or else the `fields` that are not None and then the lines `below`."""
+    if as_json:
+        print_json(data)
+        return
+    shown = [(name, value) for name, value in fields.items() if value is not None]
+    for line in (*table_lines(shown, "<<"), *below):
+        print(line)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -35,12 +47,13 @@ def printable(value: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
-def print_fields(fields: Mapping[str, Any]) -> None:
-    """Print aligned names and values, leaving out those that are None."""
-    shown = {printable(name): value for name, value in fields.items() if value is not None}
-    width = max(map(len, shown))
-    for name, value in shown.items():
-        print(f"{name:<{width}}  {printable(value)}")
+def table_lines(rows: Iterable[Sequence[Any]], align: str) -> Iterator[str]:
+    """`align` has "<" or ">" for each column."""
+    texts = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        cells = zip(row, align, widths, strict=True)
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
 
 
 @contextmanager

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import dpmk
 from dpmk.cli import reports
 from dpmk.cli.labels import with_label_options
 from dpmk.cli.options import Json, Store, Text, with_cluster_options
-from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cli.output import print_result, show_progress
 from dpmk.cluster.settings import ClusterSettings
 
 log = logging.getLogger(__name__)
@@ -28,31 +29,21 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Score new sets with a saved model. Where they have labels, also measure how well it did."""
-    from dpmk.evaluate.plots.figures import check_plot_destination
-    from dpmk.evaluate.spreadsheet import check_destination
-    from dpmk.evaluate.svm import model as models
-    from dpmk.storage.features.layouts import open_store
-
-    inputs = models.open_model(model), open_store(store)
-    reports.check_distinct(out, plot)
-    check_destination(out, *inputs, labels)
-    check_plot_destination(plot, *inputs, labels)
+    inputs = dpmk.open_model(model), dpmk.open_store(store)
+    reports.check_outputs(out, plot, inputs=[*inputs, labels])
     with show_progress() as progress:
-        predictions = models.predict(*inputs, cluster, labels=labels, progress=progress)
+        predictions = dpmk.predict(*inputs, cluster, labels=labels, progress=progress)
     if out or not as_json:
         predictions.to_csv(out)
     if plot:
-        from dpmk.evaluate.plots.scores import plot_predictions
-
-        plot_predictions(predictions, plot)
-    if as_json:
-        _print_json(predictions, out, plot)
-    elif out:
-        print_fields({**_fields(predictions), "Predictions": out, "Plot": plot})
-        reports.print_class_accuracies(predictions.measures)
-    else:  # standard output has the table
+        dpmk.plot_predictions(predictions, plot)
+    if not out and not as_json:  # standard output has the table
         for name, value in _fields(predictions).items():
             log.info(f"{name}: {value}")
+        return
+    fields = {**_fields(predictions), "Predictions": out, "Plot": plot}
+    classes = reports.class_accuracies(predictions.measures)
+    print_result(as_json, _data(predictions, out, plot), fields, classes)
 
 
 def _fields(predictions: Any) -> dict[str, str]:
@@ -62,9 +53,9 @@ def _fields(predictions: Any) -> dict[str, str]:
     return fields | reports.measure_fields(predictions.measures)
 
 
-def _print_json(predictions: Any, out: Text, plot: Text) -> None:
+def _data(predictions: Any, out: Text, plot: Text) -> dict[str, Any]:
     counts = {"n_sets": len(predictions), "n_seen": predictions.seen.sum()}
     result = {"out": out, "plot": plot, **counts, "classes": predictions.classes}
     if out is None:
         result |= {name: getattr(predictions, name) for name in ("ids", "predicted", "scores")}
-    print_json(result | predictions.measures)
+    return result | predictions.measures

@@ -1,18 +1,12 @@
-"""What `retrieve`, `svm` and `predict` share: some options, and the way they print measures."""
+"""What `retrieve`, `svm` and `predict` share: a check of outputs, and a way to show measures."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
-
-from typer import Option
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from dpmk.cli.options import Text
-from dpmk.cli.output import printable
+from dpmk.cli.output import table_lines
 from dpmk.errors import InputError
-
-Metric = Annotated[
-    Text, Option(metavar="PATH", help="Compare under this metric from `dpmk learn`.")
-]
 
 MOST_CLASSES_SHOWN = 24
 _MEASURES = {
@@ -26,10 +20,17 @@ _MEASURES = {
 }
 
 
-def check_distinct(*outputs: Text) -> None:
-    given = [os.path.realpath(path) for path in outputs if path is not None]
-    if len(set(given)) < len(given):
+def check_outputs(out: Text, *plots: Text, inputs: Sequence[Any], model: Text = None) -> None:
+    """Refuse, before the work, a table or a plot that would harm an input or another output."""
+    from dpmk.evaluate.plots.figures import check_plot_destination
+    from dpmk.evaluate.spreadsheet import check_destination
+
+    paths = [os.path.realpath(path) for path in (model, out, *plots) if path is not None]
+    if len(set(paths)) < len(paths):
         raise InputError("Two outputs have the same path. Give each its own.")
+    check_destination(out, *inputs, model)
+    for plot in plots:
+        check_plot_destination(plot, *inputs, model)
 
 
 def measure_fields(measures: Mapping[str, Any]) -> dict[str, str]:
@@ -44,27 +45,16 @@ def left_out(counts: Mapping[str, int]) -> Text:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count) or None
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], align: str) -> None:
-    """`align` has "<" or ">" for each column."""
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = zip(line, align, widths, strict=True)
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
-
-
-def print_classes(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def class_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
     """Rows whose classes are in order of merit. Of many, only the best and the worst."""
     half, n_hidden = MOST_CLASSES_SHOWN // 2, len(rows) - MOST_CLASSES_SHOWN
     if n_hidden > 1:
         gap = [f"({n_hidden:,} more in --json)", *[""] * (len(header) - 1)]
         rows = [*rows[:half], gap, *rows[-half:]]
-    print()
-    print_table(header, rows, "<" + ">" * (len(header) - 1))
+    return ["", *table_lines([header, *rows], "<" + ">" * (len(header) - 1))]
 
 
-def print_class_accuracies(measures: Mapping[str, Any]) -> None:
+def class_accuracies(measures: Mapping[str, Any]) -> list[str]:
     ranked = sorted(measures.get("per_class", {}).items(), key=lambda item: -item[1]["accuracy"])
     rows = [(name, f"{of['n_sets']:,}", f"{of['accuracy']:.1%}") for name, of in ranked]
-    if rows:
-        print_classes(("Class", "Tested", "Accuracy"), rows)
+    return class_table(("Class", "Tested", "Accuracy"), rows) if rows else []

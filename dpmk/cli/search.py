@@ -1,15 +1,27 @@
 """`dpmk index` and `dpmk search`."""
 
+import itertools
 import logging
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options, with_kernel_options
-from dpmk.cli.output import print_fields, print_json, printable, show_progress
+import dpmk
+from dpmk.cli.options import (
+    Json,
+    Metric,
+    Overwrite,
+    Store,
+    Text,
+    with_cluster_options,
+    with_kernel_options,
+)
+from dpmk.cli.output import print_result, printable, show_progress, table_lines
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
+from dpmk.progress import silent
 from dpmk.units import duration
 
 log = logging.getLogger(__name__)
@@ -27,23 +39,20 @@ def index(
     out: Annotated[
         Text, Option(metavar="PATH", help="The index.", show_default="beside the store")
     ] = None,
-    metric: Annotated[
-        Text, Option(metavar="PATH", help="Rank by this metric from `dpmk learn`.")
-    ] = None,
-    bits: Annotated[
-        int | None, Option(help="Length of a set's code; 0 for no hashing.", show_default="16384")
+    metric: Metric = None,
+    n_bits: Annotated[
+        int | None,
+        Option("--bits", help="Length of a set's code; 0 for no hashing.", show_default="16384"),
     ] = None,
     append: Annotated[bool, Option("--append", help="Add another store's sets.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Index a store for `dpmk search`. Run it again to resume, or to add the store's new sets."""
-    from dpmk.search.building import build_index
-
     started = time.perf_counter()
-    options: dict[str, Any] = {"n_bits": bits, "append": append, "overwrite": overwrite}
+    options: dict[str, Any] = {"n_bits": n_bits, "append": append, "overwrite": overwrite}
     with show_progress() as progress:
-        built = build_index(
+        built = dpmk.build_index(
             store, out, kernel, cluster, metric=metric, progress=progress, **options
         )
     _print_index(built, time.perf_counter() - started, as_json)
@@ -53,22 +62,18 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
     measured = index.calibration
     count = measured and measured.default_candidates()
     recall = measured and measured.recall_at(count)
-    if as_json:
-        sizes = {"n_sets": len(index), "n_added": index.n_added, "n_bits": index.n_bits}
-        hashing = {"candidates": count, "recall": recall, "measured": measured and vars(measured)}
-        print_json({"out": index.location, **sizes, **hashing, "seconds": seconds})
-        return
-    hashing_text = f"{index.n_bits:,} bits; recall not measured" if index.n_bits else "none"
+    sizes = {"n_sets": len(index), "n_added": index.n_added, "n_bits": index.n_bits}
+    hashing = {"candidates": count, "recall": recall, "measured": measured and vars(measured)}
+    quality = "recall not measured"
     if measured:
-        hashing_text = f"{index.n_bits:,} bits; recall@10 {recall:.2f} with {count:,} candidates"
-    print_fields(
-        {
-            "Index": index.location,
-            "Sets": f"{len(index):,} ({index.n_added:,} added)",
-            "Hashing": hashing_text,
-            "Time": duration(seconds),
-        }
-    )
+        quality = f"recall@10 {recall:.2f} with {count:,} candidates"
+    fields = {
+        "Index": index.location,
+        "Sets": f"{len(index):,} ({index.n_added:,} added)",
+        "Hashing": f"{index.n_bits:,} bits; {quality}" if index.n_bits else "none",
+        "Time": duration(seconds),
+    }
+    print_result(as_json, {"out": index.location, **sizes, **hashing, "seconds": seconds}, fields)
 
 
 def search(
@@ -95,27 +100,25 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find each query's most similar sets in an index. Scores are exact kernel values."""
-    from dpmk.search.index import open_index
-
     if bool(files) == bool(store):
         raise InputError("Give the queries either as files or with --store.")
-    started, opened = time.perf_counter(), open_index(index, memory=0, n_jobs=workers)
+    started, opened = time.perf_counter(), dpmk.open_index(index, memory=0, n_jobs=workers)
     with show_progress() as progress:
         ids, sets = _read_queries(opened, files or [str(store)], out, progress)
         if len(ids) > _QUERIES_IN_ONE_PASS:
-            opened = open_index(index, n_jobs=workers)
-        shown = {"progress": progress} if len(ids) > _QUERIES_IN_ONE_PASS else {}
-        found = opened.search(sets, top, method, candidates=candidates, **shown)
+            opened = dpmk.open_index(index, n_jobs=workers)
+        else:
+            progress = silent
+        found = opened.search(sets, top, method, candidates=candidates, progress=progress)
     _report(opened, ids, found, out, time.perf_counter() - started, as_json)
 
 
 def _read_queries(index: Any, paths: list[str], out: Text, progress: Any) -> tuple[list, Any]:
-    from dpmk.storage.features.layouts import open_store
     from dpmk.storage.files.location import Location
 
     place = Location.of(paths[0])
     is_store = not place.path or place.zarr_mark() or place.address.endswith(".zarr")
-    store = open_store(place) if is_store and len(paths) == 1 else None
+    store = dpmk.open_store(place) if is_store and len(paths) == 1 else None
     if out:
         from dpmk.evaluate.spreadsheet import check_destination
 
@@ -127,28 +130,28 @@ def _read_queries(index: Any, paths: list[str], out: Text, progress: Any) -> tup
 
 
 def _report(index: Any, ids: list, found: Any, out: Text, seconds: float, as_json: bool) -> None:
-    neighbours = index.ids[found.positions]
-    labels = None if index.labels is None else index.labels[found.positions]
     if n_seen := int(found.seen.sum()):
         log.info(f"The metric saw the labels of {n_seen:,} queries; they flatter it.")
-    if out:
-        _write_table(out, ids, neighbours, found.scores, labels)
-    if as_json:
-        how = {"method": found.method, "candidates": found.candidates, "recall": found.recall}
-        lists = {"ids": neighbours, "positions": found.positions, "scores": found.scores}
-        lists |= {"seen_by_metric": found.seen} | ({} if labels is None else {"labels": labels})
-        results = [
-            {"query": query, **{name: values[row] for name, values in lists.items()}}
-            for row, query in enumerate([] if out else ids)
-        ]
-        rest = {"out": out} if out else {"results": results}
-        print_json({**how, "n_queries": len(ids), "seconds": seconds, **rest})
-        return
-    if not out:
-        _print_lists(ids, neighbours, found.scores, labels)
-    print_fields(
-        {"Method": _method(found, len(index)), "Queries": f"{len(ids):,}", "Neighbours": out}
+    lists = {"ids": index.ids[found.positions], "positions": found.positions}
+    lists |= {"scores": found.scores, "seen_by_metric": found.seen}
+    if index.labels is not None:
+        lists["labels"] = index.labels[found.positions]
+    results = (
+        {"query": query, **{name: values[row] for name, values in lists.items()}}
+        for row, query in enumerate(ids)
     )
+    data = {"method": found.method, "candidates": found.candidates, "recall": found.recall}
+    data |= {"n_queries": len(ids), "seconds": seconds}
+    if out:
+        _write_table(out, results, has_labels="labels" in lists)
+        data["out"] = out
+    elif as_json:
+        data["results"] = list(results)
+    else:
+        for result in results:
+            _print_neighbours(result)
+    fields = {"Method": _method(found, len(index)), "Queries": f"{len(ids):,}", "Neighbours": out}
+    print_result(as_json, data, fields)
 
 
 def _method(found: Any, n_sets: int) -> str:
@@ -158,25 +161,22 @@ def _method(found: Any, n_sets: int) -> str:
     return f"hash, reranking {found.candidates:,} of {n_sets:,} sets; recall {recall}"
 
 
-def _print_lists(ids: list, neighbours: Any, scores: Any, labels: Any) -> None:
-    for row, query in enumerate(ids):
-        names = [printable(name) for name in neighbours[row].tolist()]
-        width, lines = max(map(len, names)), [printable(query)]
-        for rank, name in enumerate(names):
-            label = "" if labels is None else printable(labels[row, rank])
-            lines.append(
-                f"{rank + 1:>4}  {scores[row, rank]:.4f}  {name:<{width}}  {label}".rstrip()
-            )
-        print("\n".join(lines), end="\n\n")
+def _ranked(result: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    """The rank, id, score and, if the index has labels, label of each of a query's neighbours."""
+    columns = [result[name] for name in ("ids", "scores", "labels") if name in result]
+    return zip(itertools.count(1), *columns)
 
 
-def _write_table(out: str, ids: list, neighbours: Any, scores: Any, labels: Any) -> None:
+def _print_neighbours(result: dict[str, Any]) -> None:
+    rows = [
+        (f"{rank:>4}", f"{score:.4f}", set_id, label[0] if label else "")
+        for rank, set_id, score, *label in _ranked(result)
+    ]
+    print(printable(result["query"]), *table_lines(rows, "><<<"), sep="\n", end="\n\n")
+
+
+def _write_table(out: str, results: Iterator[dict[str, Any]], has_labels: bool) -> None:
     from dpmk.evaluate.spreadsheet import write_csv
 
-    tables = [neighbours, scores, *([] if labels is None else [labels])]
-    rows = (
-        (query, rank, *cells)
-        for query, *lists in zip(ids, *tables, strict=True)
-        for rank, cells in enumerate(zip(*lists, strict=True), 1)
-    )
-    write_csv(out, ["query", "rank", "id", "score", "label"][: len(tables) + 2], rows)
+    header = ["query", "rank", "id", "score", *(["label"] if has_labels else [])]
+    write_csv(out, header, ((one["query"], *row) for one in results for row in _ranked(one)))

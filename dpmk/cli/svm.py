@@ -6,10 +6,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import dpmk
 from dpmk.cli import reports
 from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import Json, Overwrite, Text, with_cluster_options, with_kernel_options
-from dpmk.cli.output import print_fields, print_json, show_progress
+from dpmk.cli.options import (
+    Json,
+    Metric,
+    Overwrite,
+    Text,
+    with_cluster_options,
+    with_kernel_options,
+)
+from dpmk.cli.output import print_result, show_progress
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
 
@@ -51,7 +59,7 @@ def svm(
         int | None,
         _machine(metavar="M", help="Compare with M sets only.", show_default="1000 for a store"),
     ] = None,
-    metric: reports.Metric = None,
+    metric: Metric = None,
     folds: Annotated[
         int | None, _split(help="Stratified folds; 0 only trains the model.", show_default="5")
     ] = None,
@@ -66,12 +74,10 @@ def svm(
     as_json: Json = False,
 ) -> None:
     """Cross-validate a support vector machine, and save it as a model."""
-    from dpmk.evaluate.plots.scores import plot_predictions
-    from dpmk.evaluate.svm.validation import cross_validate_svm, train_svm
-
     source = _open_source(gram, store, cluster)
-    _check_outputs(model, out, plot, overwrite, source, labels, metric)
-    seed = getattr(kernel, "seed", 0)
+    reports.check_outputs(out, plot, inputs=[source, labels, metric], model=model)
+    if model is not None:
+        _check_model_place(model, overwrite, source)
     options: dict[str, Any] = {
         "task": task,
         "C": cost,
@@ -80,9 +86,11 @@ def svm(
         "kernel": None if gram and kernel and _gives_only_seed(kernel) else kernel,
         "client": cluster,
         "metric": metric,
-        "seed": seed,
+        "seed": getattr(kernel, "seed", 0),
     }
     split: dict[str, Any] = {
+        "folds": folds,
+        "refit": bool(model),
         "leave_one_group_out": leave_one_group_out,
         "train_per_class": train_per_class,
         "repeats": repeats,
@@ -92,16 +100,10 @@ def svm(
         raise InputError("--folds 0 only trains. Give --model, and no option of the validation.")
     with show_progress() as progress:
         if folds == 0:
-            validation, trained = None, train_svm(source, labels, progress=progress, **options)
+            validation, trained = None, dpmk.train_svm(source, labels, progress=progress, **options)
         else:
-            validation = cross_validate_svm(
-                source,
-                labels,
-                folds=folds,
-                refit=bool(model),
-                progress=progress,
-                **split,
-                **options,
+            validation = dpmk.cross_validate_svm(
+                source, labels, progress=progress, **split, **options
             )
             trained = validation.model  # type: ignore[assignment]
     if model:
@@ -109,9 +111,14 @@ def svm(
     if validation and out:
         validation.predictions.to_csv(out)
     if validation and plot:
-        plot_predictions(validation.predictions, plot)
-    files = {"model": model, "out": out, "plot": plot}
-    (_print_json if as_json else _print_text)(validation, trained, files)
+        dpmk.plot_predictions(validation.predictions, plot)
+    data = _data(validation, trained) | {"model": model, "out": out, "plot": plot}
+    fields = _validation_fields(validation) if validation else {}
+    if trained:
+        support = "landmarks" if trained.landmarks else "support vectors"
+        fields["Model"] = f"{model} ({len(trained.support_ids):,} {support}, C = {trained.C:g})"
+    classes = reports.class_accuracies(validation.measures) if validation else []
+    print_result(as_json, data, fields | {"Predictions": out, "Plot": plot}, classes)
 
 
 def _gives_only_seed(kernel: Any) -> bool:
@@ -121,30 +128,22 @@ def _gives_only_seed(kernel: Any) -> bool:
 
 
 def _open_source(gram: Text, store: Text, cluster: ClusterSettings) -> Any:
-    from dpmk.storage.features.layouts import open_store
     from dpmk.storage.results.gram import open_result
 
     if (gram is None) == (store is None):
         raise InputError("Give either --gram, or --store to train through landmarks.")
     if store is not None:
-        return open_store(store)
+        return dpmk.open_store(store)
     if cluster.scheduler or cluster.scheduler_file:
         raise InputError("An SVM on a Gram runs on this machine. A scheduler serves --store only.")
     return open_result(str(gram))
 
 
-def _check_outputs(model: Text, out: Text, plot: Text, overwrite: bool, *inputs: Any) -> None:
-    from dpmk.evaluate.plots.figures import check_plot_destination
-    from dpmk.evaluate.spreadsheet import check_destination
+def _check_model_place(model: str, overwrite: bool, source: Any) -> None:
+    from dpmk.storage.files.location import Location
+    from dpmk.storage.publishing.publication import check_place
 
-    reports.check_distinct(model, out, plot)
-    check_destination(out, *inputs, model)
-    check_plot_destination(plot, *inputs, model)
-    if model is not None:
-        from dpmk.storage.files.location import Location
-        from dpmk.storage.publishing.publication import check_place
-
-        check_place(Location.of(model), "model", overwrite=overwrite, inputs=[inputs[0].location])
+    check_place(Location.of(model), "model", overwrite=overwrite, inputs=[source.location])
 
 
 def _parse_class_weight(text: Text) -> Any:
@@ -153,7 +152,7 @@ def _parse_class_weight(text: Text) -> Any:
     return dict(pair.rpartition("=")[::2] for pair in text.split(","))
 
 
-def _print_json(validation: Any, model: Any, files: dict[str, Text]) -> None:
+def _data(validation: Any, model: Any) -> dict[str, Any]:
     from dpmk.evaluate.svm.predictions import MOST_CONFUSION_CLASSES
 
     result: dict[str, Any] = {"accuracy": None}
@@ -165,23 +164,11 @@ def _print_json(validation: Any, model: Any, files: dict[str, Text]) -> None:
             result["confusion"] = predictions.confusion()[1]
     if model:
         result |= {"C": model.C, "n_support": len(model.support_ids)}
-    print_json(result | files)
+    return result
 
 
 def _costs(validation: Any) -> list[tuple[float, int]]:
     return Counter(fold["C"] for fold in validation.folds).most_common()
-
-
-def _print_text(validation: Any, model: Any, files: dict[str, Text]) -> None:
-    fields = _validation_fields(validation) if validation else {}
-    if model:
-        support = "landmarks" if model.landmarks else "support vectors"
-        fields["Model"] = (
-            f"{files['model']} ({len(model.support_ids):,} {support}, C = {model.C:g})"
-        )
-    print_fields({**fields, "Predictions": files["out"], "Plot": files["plot"]})
-    if validation:
-        reports.print_class_accuracies(validation.measures)
 
 
 def _validation_fields(validation: Any) -> dict[str, Any]:
