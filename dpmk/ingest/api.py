@@ -1,15 +1,15 @@
 """The public functions: files into a store, or into memory as queries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dpmk.errors import InputError
-from dpmk.ingest.admission import SetChecker
 from dpmk.ingest.appending import Appender
+from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import FoundSet
-from dpmk.ingest.options import IMAGE_OPTIONS, Options
+from dpmk.ingest.options import Options
 from dpmk.ingest.reading import read_files
 from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files
 from dpmk.progress import Progress, silent
@@ -58,8 +58,7 @@ def ingest_files(
     writing = header.get("writing")
     has_sets = writing is None or writing.get("saved_sets") or writing.get("whole_sets")
     own = header.get("extraction") if has_sets else None
-    files, others = find_files(sources, given, model or own)
-    chosen, record = _settle(files, given, model or own, naming=own is not None)
+    files, others, chosen, record = _choose(sources, given, model or own, naming=own is not None)
     check_same_extraction(record, model, "the sources", like)
     checker = SetChecker(chosen, skip_bad)
     job = chosen.job(record)
@@ -69,7 +68,7 @@ def ingest_files(
         appender = Appender(writer, record, checker, model)
         unread = appender.unread(files)
         with closing(read_files(unread, chosen.for_sources(), client, progress)) as findings:
-            appender.add_all(checker.admit(findings))
+            appender.add_all(checker.accept(findings))
     filled, n_added = open_store(root), writer.n_sets - appender.n_at_start
     notes = list(_notes(checker, others, is_partial=len(unread) < len(files)))
     if relabelled := appender.relabelled:
@@ -95,14 +94,12 @@ def read_sets(
 
     Each result has `id`, `features`, `label` and `group`.
     """
-    given = Options.of(options)
-    files, _ = find_files(sources, given, extraction)
-    chosen, record = _settle(files, given, extraction, naming=False)
+    files, _, chosen, record = _choose(sources, Options.of(options), extraction, naming=False)
     check_same_extraction(record, extraction, "the queries", name)
     checker = SetChecker(chosen, skip_bad=None)
     checker.expect(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
-        return [found for _, found in checker.admit(findings)]
+        return [found for _, found in checker.accept(findings)]
 
 
 def _extraction_of(path: PathLike) -> Extraction:
@@ -117,30 +114,15 @@ def _extraction_of(path: PathLike) -> Extraction:
     return extraction
 
 
-def _settle(
-    files: Sequence[SourceFile], given: Options, like: Extraction | None, naming: bool
-) -> tuple[Options, dict[str, Any]]:
-    """The options to read with, and their record."""
-    kinds = {file.kind for file in files}
-    if given.for_sources().labels and not kinds & _ARRAYS:
-        raise InputError(f"`labels={given.labels!r}` is no CSV, TSV or Parquet file.")
-    for names, fitting, what in _FITTING_KINDS:
-        for name in names:
-            if getattr(given.for_sources(), name) is not None and not kinds & fitting:
-                raise InputError(f"`{name}` is for {what}, and the sources have none.")
-    kind = str(files[0].kind)
-    chosen = given.like(like, kind, naming)
-    return chosen, chosen.record(kind, list(dict.fromkeys(file.root for file in files)))
-
-
-_ARRAYS, _TABLES = {"numpy", "matlab", "hdf5"}, {"text", "parquet"}
-_FITTING_KINDS = (
-    (IMAGE_OPTIONS, {"images"}, "images"),
-    (("lengths", "mask"), _ARRAYS, "NumPy, MATLAB and HDF5 files"),
-    (("transpose", "padding"), _ARRAYS | _TABLES, "arrays"),
-    (("id_column", "label_column", "group_column"), _TABLES, "tables"),
-    (("feature_columns", "ignore_columns"), _TABLES, "tables"),
-)
+def _choose(
+    sources: Sources, given: Options, like: Extraction | None, naming: bool
+) -> tuple[list[SourceFile], list[SourceFile], Options, dict[str, Any]]:
+    """The files to read and those passed over, the options to read with, and their record."""
+    files, others = find_files(sources, given, like)
+    given.check_sources({file.kind for file in files})
+    kind, roots = str(files[0].kind), list(dict.fromkeys(file.root for file in files))
+    chosen = given.filled_from(like, kind, naming)
+    return files, others, chosen, chosen.record(kind, roots)
 
 
 def _notes(checker: SetChecker, others: list[SourceFile], is_partial: bool) -> Iterator[str]:

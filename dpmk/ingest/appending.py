@@ -11,7 +11,7 @@ import numpy as np
 
 from dpmk.columns import as_text
 from dpmk.errors import InputError
-from dpmk.ingest.admission import SetChecker
+from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import BATCH_BYTES, FoundSet
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.sources import SourceFile

@@ -42,13 +42,13 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Advance:
+class BytesRead:
     """Bytes of a large file that were read without completing a set."""
 
     n_bytes: int
 
 
-Finding: TypeAlias = FoundSet | Bad | Note | Advance
+Finding: TypeAlias = FoundSet | Bad | Note | BytesRead
 
 
 def folder_of(path: str) -> str:

@@ -5,19 +5,16 @@ import re
 from dpmk.errors import InputError
 from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import Options
-from dpmk.labels.side_table import LabelTable, SideTable
+from dpmk.labels.side_table import SideTable
 
 
 class Labeller:
     def __init__(self, options: Options) -> None:
         self._label_pattern = _compile(options.label_pattern, "label_pattern")
         self._group_pattern = _compile(options.group_pattern, "group_pattern")
-        self.table = None
-        if path := options.side_table():
-            own = options.for_side_table()
-            columns = own.label_column, own.group_column, own.join_column, own.join_on
-            # A column that merely is called "group" may be a study's arm.
-            self.table = SideTable(LabelTable(path, *columns, own.encoding), not own.group_pattern)
+        table = options.label_table()
+        # A column that merely is called "group" may be a study's arm.
+        self.table = SideTable(table, guess_groups=not options.group_pattern) if table else None
 
     def apply(self, found: FoundSet) -> None:
         if self._label_pattern:

@@ -1,6 +1,5 @@
 """The choices that say how files become sets, and the record of them that a store keeps."""
 
-import codecs
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,8 @@ from typing import Any
 
 from dpmk.checks import whole_number
 from dpmk.errors import InputError
+from dpmk.labels.dialect import check_encoding
+from dpmk.labels.side_table import LabelTable
 from dpmk.storage.features.extraction import Extraction
 
 SIFT, PRECOMPUTED = "sift", "precomputed"
@@ -16,13 +17,20 @@ DEFAULT_POINTS = 256
 DEFAULT_MAX_SIDE = 1024
 
 _PLACEMENTS = ("grid_points", "grid_step", "keypoints")
-IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
+_IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
 # How one file is spelled (its delimiter, say) says nothing of the next, and is not reused.
 _COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ignore_columns")
 _LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS)
 _NAMING = ("label_pattern", "group_pattern", "file_in_id")
 _JOIN = ("labels", "join_column", "join_on", "label_column", "group_column")
 _LEAST = {"grid_points": 1, "grid_step": 1, "max_side": 0, "skip_lines": 0}
+_ARRAYS, _TABLES = {"numpy", "matlab", "hdf5"}, {"text", "parquet"}
+_KINDS_SERVED = (
+    (_IMAGE_OPTIONS, {"images"}, "images"),
+    (("lengths", "mask"), _ARRAYS, "NumPy, MATLAB and HDF5 files"),
+    (("transpose", "padding"), _ARRAYS | _TABLES, "arrays"),
+    (_COLUMNS, _TABLES, "tables"),
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ class Options:
     def _check(self) -> None:
         for rivals in (_PLACEMENTS, ("lengths", "mask"), ("feature_columns", "ignore_columns")):
             if sum(getattr(self, name) not in (None, False) for name in rivals) > 1:
-                raise InputError(f"Give only one of `{'`, `'.join(rivals)}`.")
+                raise InputError(f"Give only one of {', '.join(f'`{name}`' for name in rivals)}.")
         for name, least in _LEAST.items():
             if getattr(self, name) is not None:
                 whole_number(getattr(self, name), f"`{name}`", least, 2**20)
@@ -96,29 +104,36 @@ class Options:
             raise InputError(f"`grid_points` must be a square, like 256, not {self.grid_points}.")
         if not 0 <= (self.position_weight or 0) < 1e30:
             raise InputError(f"`position_weight` must be 0 or more, not {self.position_weight}.")
-        for name, choices in (("decimal", (".", ",")), ("join_on", ("id", "group"))):
-            if getattr(self, name) not in (None, *choices):
-                raise InputError(f"`{name}` must be {' or '.join(map(repr, choices))}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError("`decimal` must be '.' or ','.")
         if self.delimiter not in (None, "tab", "\\t", "space") and len(self.delimiter or "") != 1:
             raise InputError("`delimiter` must be one character, 'tab' or 'space'.")
-        if (self.join_column or self.join_on) and not self.side_table():
+        if (self.join_column or self.join_on) and not self._has_label_table():
             raise InputError("`join_column` and `join_on` need a table, given with `labels`.")
+        check_encoding(self.encoding)
         try:
-            codecs.lookup(self.encoding or "utf-8")
             self.padding_value()
-        except LookupError:
-            raise InputError(f"`encoding={self.encoding!r}` is no encoding's name.") from None
         except ValueError:
             raise InputError("`padding` must be a number, 'nan' or 'none'.") from None
+
+    def check_sources(self, kinds: set[str | None]) -> None:
+        """Refuse an option that serves none of these kinds of file."""
+        own = self.for_sources()
+        if own.labels and not kinds & _ARRAYS:
+            raise InputError(f"`labels={own.labels!r}` is no CSV, TSV or Parquet file.")
+        for names, served, what in _KINDS_SERVED:
+            for name in names:
+                if getattr(own, name) is not None and not kinds & served:
+                    raise InputError(f"`{name}` is for {what}, and the sources have none.")
 
     def padding_value(self) -> float | None:
         return None if self.padding in (None, "none") else float(str(self.padding))
 
-    def like(self, record: Extraction | None, kind: str, naming: bool = False) -> "Options":
+    def filled_from(self, record: Extraction | None, kind: str, naming: bool) -> "Options":
         """These options, with their gaps filled from the record of files of the same `kind`."""
         if record is None:
             return self
-        offered = {name: record.get(name) for name in IMAGE_OPTIONS}
+        offered = {name: record.get(name) for name in _IMAGE_OPTIONS}
         if any(getattr(self, name) for name in _PLACEMENTS):
             offered |= dict.fromkeys(_PLACEMENTS)
         reading = record.get("reading", {})
@@ -129,23 +144,25 @@ class Options:
         gaps = {n: v for n, v in offered.items() if v is not None and getattr(self, n) is None}
         return replace(self, **gaps, reused=frozenset(gaps))
 
-    def side_table(self) -> str | None:
-        """`labels`, unless it names an array that goes with the features."""
-        is_table = self.labels and os.path.isfile(self.labels)
-        return self.labels if is_table and not str(self.labels).lower().endswith(".npy") else None
+    def _has_label_table(self) -> bool:
+        """`labels` may instead name an array that goes with the features."""
+        path = self.labels or ""
+        return os.path.isfile(path) and not path.lower().endswith(".npy")
 
     def for_sources(self) -> "Options":
-        """Less the columns that belong to the side table."""
-        if not self.side_table():
+        """Less the columns that belong to the label table."""
+        if not self._has_label_table():
             return self
         group_column = self.group_column if self.join_on == "group" else None
         return replace(self, labels=None, label_column=None, group_column=group_column)
 
-    def for_side_table(self) -> "Options":
-        """Less the columns that belong to the sources."""
+    def label_table(self) -> LabelTable | None:
+        """The table that `labels` names, less the columns that belong to the sources."""
+        if not self._has_label_table():
+            return None
         theirs = self.reused | ({"group_column"} if self.join_on == "group" else set())
-        unset: dict[str, Any] = dict.fromkeys(theirs & {"label_column", "group_column"})
-        return replace(self, **unset)
+        own = {name: getattr(self, name) for name in _JOIN if name not in theirs}
+        return LabelTable(own.pop("labels"), **own, encoding=self.encoding)
 
     def sift(self) -> dict[str, Any]:
         """The image options, with their defaults."""

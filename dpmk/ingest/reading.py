@@ -5,14 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from importlib import import_module
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
-from dpmk.blocks import group_into_blocks
+from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import DpmkError, InputError
-from dpmk.ingest.findings import Advance, Bad, Finding, FoundSet
+from dpmk.ingest.findings import Bad, BytesRead, Finding, FoundSet
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 from dpmk.progress import Progress
@@ -67,15 +68,32 @@ def _checked(found: FoundSet) -> Finding:
 def read_files(
     files: Sequence[SourceFile], options: Options, client: "ClientLike", progress: Progress
 ) -> Generator[tuple[SourceFile, Finding]]:
-    """Each file's findings, in the order of the files."""
-    meter = _Meter(files, progress)
-    for file, findings in _by_file(files, options, client):
+    """Each file's findings, in the order of the files.
+
+    Progress counts files or, where some are large, megabytes.
+    """
+    by_size = any(map(_is_streamed, files))
+    stage, unit = ("megabytes", 10**6) if by_size else ("files", 1)
+    edges = offsets_of([file.size if by_size else 1 for file in files]).tolist()
+    total = edges[-1] // unit
+    show = lru_cache(maxsize=1)(progress)  # which passes on only changes
+    if files:
+        show(stage, 0, total)
+    found = _by_file(files, options, client)
+    for (file, findings), (done, end) in zip(found, pairwise(edges), strict=True):
         for finding in findings:
-            if isinstance(finding, Advance | FoundSet):
-                meter.within(file, finding)
-            if not isinstance(finding, Advance):
+            if by_size and isinstance(finding, BytesRead | FoundSet):
+                done = min(done + _bytes_done(file, finding), end)
+                show(stage, min(done // unit, total - 1), total)
+            if not isinstance(finding, BytesRead):
                 yield file, finding
-        meter.after(file)
+        show(stage, end // unit, total)
+
+
+def _bytes_done(file: SourceFile, finding: BytesRead | FoundSet) -> int:
+    """A table is gone through twice: once by its rows, and once by its sets."""
+    n_bytes = finding.n_bytes if isinstance(finding, BytesRead) else finding.features.nbytes
+    return n_bytes // 2 if file.kind in ("text", "parquet") else n_bytes
 
 
 def _is_streamed(file: SourceFile) -> bool:
@@ -145,31 +163,3 @@ def _on_cluster(
 def read_task(_shared: None, task: _Task) -> list[list[Finding]]:
     _, files, options = task
     return [list(read_file(file, options)) for file in files]
-
-
-class _Meter:
-    """Counts files or, where some are large, megabytes."""
-
-    def __init__(self, files: Sequence[SourceFile], progress: Progress) -> None:
-        self._progress, self._by_size = progress, any(map(_is_streamed, files))
-        self._total = sum(file.size for file in files) // 10**6 if self._by_size else len(files)
-        self._before = self._within = 0
-        self._shown = -1
-        if files:
-            self._show(0)
-
-    def within(self, file: SourceFile, finding: Advance | FoundSet) -> None:
-        if self._by_size:
-            n_bytes = finding.n_bytes if isinstance(finding, Advance) else finding.features.nbytes
-            passes = 2 if file.kind in ("text", "parquet") else 1
-            self._within = min(self._within + n_bytes // passes, file.size)
-            self._show(min((self._before + self._within) // 10**6, self._total - 1))
-
-    def after(self, file: SourceFile) -> None:
-        self._before, self._within = self._before + (file.size if self._by_size else 1), 0
-        self._show(self._before // 10**6 if self._by_size else self._before)
-
-    def _show(self, done: int) -> None:
-        if done != self._shown:
-            self._shown = done
-            self._progress("megabytes" if self._by_size else "files", done, self._total)

@@ -15,7 +15,7 @@ _RUN_VALUES = 1 << 17
 
 
 def summarise(store: FeatureStore) -> dict[str, Any]:
-    sizes = store.sizes
+    sizes, classes = store.sizes, count_values(store.labels)
     return {
         "store": str(store.location),
         "n_sets": len(store),
@@ -28,8 +28,8 @@ def summarise(store: FeatureStore) -> dict[str, Any]:
             "max": int(sizes.max()),
         },
         "n_empty": int((sizes == 0).sum()),
-        "classes": count_values(store.labels),
-        "n_unlabelled": len(store) - sum(count_values(store.labels).values()),
+        "classes": classes,
+        "n_unlabelled": len(store) - sum(classes.values()),
         "n_groups": len(count_values(store.groups)),
         "extraction": store.extraction,
     }
@@ -37,9 +37,8 @@ def summarise(store: FeatureStore) -> dict[str, Any]:
 
 def advice(store: FeatureStore) -> list[str]:
     """What would make a poor Gram. SIFT's columns are scaled on purpose, and get no advice."""
-    if (store.extraction or {}).get("method") == SIFT or (
-        ratio := _scale_ratio(store)
-    ) < WILD_SCALES:
+    is_sift = (store.extraction or {}).get("method") == SIFT
+    if is_sift or (ratio := _scale_ratio(store)) < WILD_SCALES:
         return []
     return [
         f"Some columns vary {ratio:,.3g} times as widely as others, and would decide every match. "

@@ -21,16 +21,19 @@ _DELIMITERS = ("\t", ";", ",", "|", SPACES)
 _BLANK = ' \t\n,;|"\xa0'
 
 
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"`encoding={encoding!r}` is no encoding's name.") from None
+
+
 @contextmanager
 def open_text(path: str, encoding: str | None) -> Iterator[TextIO]:
     opener: Any = gzip.open if path.lower().endswith(".gz") else open
     try:
         with opener(path, "rt", encoding=encoding or "utf-8-sig") as text:
             yield text
-    except LookupError as error:
-        if isinstance(error, KeyError | IndexError):
-            raise
-        raise InputError(f"`encoding={encoding!r}` is no encoding's name.") from None
     except UnicodeError:
         raise InputError(
             f"it is not {encoding or 'UTF-8'} text. Name its encoding, such as `encoding='cp1252'` "

@@ -75,9 +75,8 @@ def _join(
         found = joined or found
     elif labels is not None:
         given = _aligned(labels, ids, "labels")
-        found = (
-            found if row_ids is not None and is_blank(given).all() else found._replace(labels=given)
-        )
+        if row_ids is None or not is_blank(given).all():
+            found = found._replace(labels=given)
     return Labelling(*map(with_blanks, found))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dpmk.errors import InputError
+from dpmk.labels.dialect import check_encoding
 from dpmk.labels.tables import column_name, find_column, naming_table, read_rows
 
 _ENDING = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,6}(\.gz)?$")
@@ -25,6 +26,7 @@ class LabelTable:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
+        check_encoding(self.encoding)
         if self.join_on not in (None, "id", "group"):
             raise InputError("`join_on` must be 'id' or 'group'.")
         if self.join_on == "group" and self.group_column is not None:

@@ -20,6 +20,7 @@ Arrays = Mapping[str, Any]
 
 _FEATURE_NAMES = ("features", "descriptors")
 _POINT_NAMES = ("keypoints", "coords")
+_SIZE_ROLES = ("lengths", "offsets", "mask")
 _SIDE_NAMES = {
     "lengths": ("lengths",),
     "offsets": ("offsets",),
@@ -70,8 +71,14 @@ def read_bundle(
         count, sets = _cut(array, name, sides, options, transposed)
         if count == 1 and options.transpose is None:
             _check_orientation(array, arrays, transposed)
-        is_bare = options.padding is None and not (transposed or _says_sizes(sides))
-        yield from _named(sets, count, name, sides, may_be_padded=is_bare and count == 1)
+        has_sizes = any(sides[role] is not None for role in _SIZE_ROLES)
+        is_bare = options.padding is None and not (transposed or has_sizes)
+        numbered = [name] if count == 1 else [f"{name}:{place}" for place in range(count)]
+        ids = _texts(sides["ids"], "ids", numbered)
+        labels = _texts(sides["labels"], "labels", [folder_of(name)] * count)
+        groups = _texts(sides["groups"], "groups", [""] * count)
+        for found in zip(ids, sets, labels, groups, strict=True):
+            yield FoundSet(*found, may_be_padded=is_bare and count == 1)
 
 
 def _listed(arrays: Arrays) -> str:
@@ -88,7 +95,7 @@ def _candidates(arrays: Arrays, options: Options) -> list[str]:
     shapes = [arrays[key].shape for key in keys if arrays[key].shape[0]]
     widths = {shape[0 if options.transpose else -1] for shape in shapes}
     are_alike = len(widths) <= 1 and all(len(shape) == 2 for shape in shapes)
-    is_one_thing = any(name in arrays for name in ("lengths", "offsets", "mask"))
+    is_one_thing = any(name in arrays for name in _SIZE_ROLES)
     has_points = any(name in keys for name in _POINT_NAMES)  # which may or may not be meant
     if not keys or has_points or (len(keys) > 1 and (is_one_thing or not are_alike)):
         raise InputError(f"choose its features with `key`, from {_listed(arrays)}.")
@@ -110,13 +117,11 @@ def _array_per_set(
 ) -> Iterator[Finding]:
     if options.lengths or options.mask:
         raise InputError(f"choose its features with `key`, from {_listed(arrays)}.")
-    labels, groups = (
-        _texts(_side(role, arrays, options), role, len(keys)) for role in ("labels", "groups")
-    )
+    names = [prefix + as_text(key) for key in keys]
+    labels = _texts(_side("labels", arrays, options), "labels", list(map(folder_of, names)))
+    groups = _texts(_side("groups", arrays, options), "groups", [""] * len(keys))
     transposed = bool(options.transpose)
-    for place, key in enumerate(keys):
-        name = prefix + as_text(key)
-        label, group = labels[place] if labels else folder_of(name), groups[place] if groups else ""
+    for key, name, label, group in zip(keys, names, labels, groups, strict=True):
         try:
             found = FoundSet(name, _whole(arrays[key], name, options, transposed), label, group)
             found.may_be_padded = options.padding is None
@@ -139,7 +144,7 @@ def _side(role: str, arrays: Arrays, options: Options, stack: ExitStack | None =
     """An array that goes with the features: the one that a flag names, or one of a usual name."""
     is_overruled = options.lengths or options.mask or (role == "mask" and options.padding)
     if (given := getattr(options, role) if role in ("lengths", "mask", "labels") else None) is None:
-        if is_overruled and role in ("lengths", "offsets", "mask"):
+        if is_overruled and role in _SIZE_ROLES:
             return None
         return next((arrays[name] for name in _SIDE_NAMES[role] if name in arrays), None)
     if given in arrays:
@@ -149,10 +154,6 @@ def _side(role: str, arrays: Arrays, options: Options, stack: ExitStack | None =
     if given.lower().endswith(".npy"):
         return stack.enter_context(open_numpy(given))[UNNAMED]
     return np.loadtxt(given, encoding="utf-8-sig", ndmin=1 if role == "lengths" else 2)
-
-
-def _says_sizes(sides: Arrays) -> bool:
-    return any(sides[role] is not None for role in ("lengths", "offsets", "mask"))
 
 
 def _load(array: Any) -> np.ndarray:
@@ -166,9 +167,8 @@ def _cut(
     if isinstance(array, Cells):
         cells = range(array.length)
         return array.length, (_finished(array.at(n), str(n), options, transposed) for n in cells)
-    if array.dtype.kind not in REAL_KINDS or (
-        len(array.shape) not in (2, 3) and array.shape != (0,)
-    ):
+    has_set_shape = len(array.shape) in (2, 3) or array.shape == (0,)
+    if array.dtype.kind not in REAL_KINDS or not has_set_shape:
         if array.dtype.hasobject:
             _load(array)  # a pickle's refusal says how to convert it
         raise InputError(
@@ -210,20 +210,11 @@ def _check_orientation(array: Any, arrays: Arrays, transposed: bool) -> None:
         )
 
 
-def _texts(array: Any, role: str, count: int) -> list[str] | None:
+def _texts(array: Any, role: str, defaults: list[str]) -> list[str]:
+    """An id, a label or a group for each set: the array's, or else the defaults."""
+    count = len(defaults)
     if array is None or (count == 1 and np.prod(array.shape) != 1):  # those are the features' own
-        return None
+        return defaults
     if np.prod(array.shape) != count:
         raise InputError(f"it has {count:,} sets, but its {role} have shape {array.shape}.")
     return [as_text(value) for value in _load(array).ravel().tolist()]
-
-
-def _named(
-    sets: Iterator[np.ndarray], count: int, name: str, sides: Arrays, may_be_padded: bool
-) -> Iterator[FoundSet]:
-    ids, labels, groups = (_texts(sides[role], role, count) for role in ("ids", "labels", "groups"))
-    folder = folder_of(name)
-    for place, features in enumerate(sets):
-        set_id = ids[place] if ids else name if count == 1 else f"{name}:{place}"
-        label, group = labels[place] if labels else folder, groups[place] if groups else ""
-        yield FoundSet(set_id, features, label, group, may_be_padded=may_be_padded)

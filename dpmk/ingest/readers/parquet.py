@@ -22,6 +22,9 @@ parquet = import_extra("pyarrow.parquet", "tables")
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a whole row group is read at once
 
+_Batch = tuple[int, list[Any], dict[str, Any]]
+"""The number of a batch's first row, its columns of features, and its column for each role."""
+
 
 def read(file: SourceFile, options: Options) -> Iterator[Finding]:
     with parquet.ParquetFile(file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES) as table:
@@ -29,10 +32,10 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
         batches = _batches(table, columns)
         if depth == 2:
             yield from columns.notes
-            yield from _set_per_row(batches, columns, file, options)
+            yield from _set_per_row(batches, file, options)
         else:
             row_bytes = file.size / max(table.metadata.num_rows, 1)
-            blocks = (_block(*batch, columns, depth, row_bytes) for batch in batches)
+            blocks = (_block(batch, depth, row_bytes) for batch in batches)
             yield from table_sets(blocks, columns, file, options)
 
 
@@ -70,37 +73,28 @@ def _choose(schema: Any, options: Options) -> tuple[Columns, int]:
         )
     others = ", ".join(repr(names[place]) for place in offered if place not in chosen)
     note = Note(f"Took the features from column {names[chosen[0]]!r}, and left out {others}.")
-    return _VectorColumn(names, roles, chosen, [note] if others else []), depth
+    return Columns(names, roles, chosen, [note] if others else [], has_vectors=True), depth
 
 
-class _VectorColumn(Columns):
-    def feature_names(self) -> None:
-        return None
-
-
-def _batches(table: Any, columns: Columns) -> Iterator[tuple[int, dict[int, Any]]]:
-    """The first row of each batch, and its columns by their places."""
+def _batches(table: Any, columns: Columns) -> Iterator[_Batch]:
     places = sorted({*columns.features, *columns.roles.values()})
     every = table.schema_arrow.names
-    names = [every[place] for place in places]
     start = 0
     for group in range(table.num_row_groups):
         metadata = table.metadata.row_group(group)
         n_values = sum(metadata.column(n).num_values for n in range(metadata.num_columns))
         n_rows = max(BATCH_BYTES // 4 * metadata.num_rows // max(n_values, 1), 1)
-        for batch in table.iter_batches(n_rows, [group], names):
-            yield start, {place: batch[name] for place, name in zip(places, names, strict=True)}
+        for batch in table.iter_batches(n_rows, [group], [every[place] for place in places]):
+            roles = {role: _plain(batch[every[place]]) for role, place in columns.roles.items()}
+            yield start, [batch[every[place]] for place in columns.features], roles
             start += batch.num_rows
 
 
-def _block(
-    start: int, batch: dict[int, Any], columns: Columns, depth: int, row_bytes: float
-) -> Block:
-    features = [batch[place] for place in columns.features]
+def _block(batch: _Batch, depth: int, row_bytes: float) -> Block:
+    start, features, roles = batch
     rows = _vectors(features[0], f"rows {start} on") if depth else _side_by_side(features)
     if (row := first_non_finite_row(rows)) is not None:
         raise InputError(f"row {start + row} has a missing, NaN or infinite value.")
-    roles = {role: _plain(batch[place]) for role, place in columns.roles.items()}
     return Block(rows, roles, int(len(rows) * row_bytes))
 
 
@@ -123,8 +117,7 @@ def _side_by_side(columns: list[Any]) -> np.ndarray:
 
 
 def _lengths(lists: Any) -> np.ndarray:
-    compute = import_extra("pyarrow.compute", "tables")
-    return compute.list_value_length(lists).fill_null(-1).to_numpy()
+    return lists.value_lengths().fill_null(-1).to_numpy()
 
 
 def _vectors(lists: Any, where: str) -> np.ndarray:
@@ -147,14 +140,11 @@ def _sets_of(column: Any, start: int) -> list[np.ndarray]:
 
 
 def _set_per_row(
-    batches: Iterator[tuple[int, dict[int, Any]]],
-    columns: Columns,
-    file: SourceFile,
-    options: Options,
+    batches: Iterator[_Batch], file: SourceFile, options: Options
 ) -> Iterator[FoundSet]:
-    for start, batch in batches:
-        texts = {role: batch[place].to_pylist() for role, place in columns.roles.items()}
-        for row, features in enumerate(_sets_of(batch[columns.features[0]], start)):
+    for start, (sets,), roles in batches:
+        texts = {role: column.to_pylist() for role, column in roles.items()}
+        for row, features in enumerate(_sets_of(sets, start)):
             own = {role: as_text(values[row]) for role, values in texts.items()}
             if not (set_id := own.get("id_column", f"{file.id}:{start + row}")):
                 raise InputError(f"row {start + row} has no id.")

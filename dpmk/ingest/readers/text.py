@@ -15,11 +15,11 @@ from typing import Any, TextIO
 import numpy as np
 
 from dpmk.errors import InputError, import_extra
-from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
+from dpmk.ingest.findings import BATCH_BYTES, Finding, Note
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 from dpmk.ingest.tables.columns import ROLES, Columns, assign_roles, choose_columns, is_position
-from dpmk.ingest.tables.gathering import Block, table_sets
+from dpmk.ingest.tables.gathering import Block, empty_set, table_sets
 from dpmk.labels.dialect import (
     NUMBER,
     SAMPLE_LINES,
@@ -50,21 +50,17 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
         head = list(islice(iter(lambda: _read_line(text), ""), n_lines))
         dialect = sniff(head, options.skip_lines, options.delimiter, of_numbers=True)
         if dialect.n_skipped == len(head):
-            yield _no_rows(file, options, has_more=not is_blank(text.read(MAX_LINE)))
+            if not is_blank(text.read(MAX_LINE)):
+                raise InputError("no table starts in its first lines. Say where with `skip_lines`.")
+            if options.id_column:
+                raise InputError("it has no rows.")
+            yield empty_set(file)
             return
         if options.skip_lines is None and not all(map(is_blank, head[: dialect.n_skipped])):
             yield Note(f"Skipped {dialect.n_skipped} line(s) of title above the first row.")
-        layout, first_line = _find_layout(head, dialect, options)
-        blocks = layout.blocks("".join(head[first_line:]), text, first_line + 1)
-        yield from table_sets(blocks, layout.columns, file, options)
-
-
-def _no_rows(file: SourceFile, options: Options, has_more: bool) -> FoundSet:
-    if has_more:
-        raise InputError("no table starts in its first lines. Say where with `skip_lines`.")
-    if options.id_column:
-        raise InputError("it has no rows.")
-    return FoundSet(file.id, np.empty((0, 0)), folder_of(file.id))
+        parser, first_line = _find_parser(head, dialect, options)
+        blocks = parser.blocks("".join(head[first_line:]), text, first_line + 1)
+        yield from table_sets(blocks, parser.columns, file, options)
 
 
 def _read_line(text: TextIO) -> str:
@@ -84,7 +80,7 @@ def _rest_of_row(text: TextIO) -> str:
     return "".join(lines)
 
 
-def _find_layout(head: list[str], dialect: Dialect, options: Options) -> tuple["_Layout", int]:
+def _find_parser(head: list[str], dialect: Dialect, options: Options) -> tuple["_RowParser", int]:
     """How to read the rows, and the number of lines before the first."""
     reader = dialect.split(head[dialect.n_skipped :])
     first = [cell.strip() for cell in next(reader)]
@@ -102,8 +98,8 @@ def _find_layout(head: list[str], dialect: Dialect, options: Options) -> tuple["
     columns = choose_columns(names, options, text, {n for n in unused if not 0 < n < width})
     width = max(width, *(place + 1 for place in (*columns.features, *columns.roles.values())))
     cells = [cell for place in columns.features if sample for cell in sample[place]]
-    layout = _Layout(dialect, columns, width, options.decimal or _find_decimal(cells))
-    return layout, after_first if has_header else dialect.n_skipped
+    parser = _RowParser(dialect, columns, width, options.decimal or _find_decimal(cells))
+    return parser, after_first if has_header else dialect.n_skipped
 
 
 def _is_text(cells: tuple[str, ...]) -> bool:
@@ -147,7 +143,7 @@ def _find_decimal(cells: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _RowParser:
     dialect: Dialect
     columns: Columns
     width: int
@@ -229,11 +225,8 @@ class _Layout:
     def _number(self, cell: str, place: int) -> float:
         other = "." if self.decimal == "," else ","
         is_number = NUMBER.fullmatch(cell)
-        if (
-            is_number
-            and other not in cell
-            and math.isfinite(value := float(cell.replace(",", ".")))
-        ):
+        is_readable = is_number and other not in cell
+        if is_readable and math.isfinite(value := float(cell.replace(",", "."))):
             return value
         cure = "Correct it, or name its column in `ignore_columns`."
         if is_number and other in cell:

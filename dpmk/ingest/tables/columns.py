@@ -55,13 +55,16 @@ class Columns:
     roles: dict[str, int]
     features: list[int]
     notes: list[Note]
+    has_vectors: bool = False
+    """Whether one column holds whole features, whose dimensions then have no names."""
 
     def title(self, position: int) -> str:
         return f"column {self.names[position]!r}" if self.names[position] else f"column {position}"
 
     def feature_names(self) -> tuple[str, ...] | None:
         names = tuple(self.names[position] for position in self.features)
-        return names if all(names) and len(set(names)) == len(names) else None
+        are_distinct = all(names) and len(set(names)) == len(names)
+        return names if are_distinct and not self.has_vectors else None
 
 
 def assign_roles(names: Sequence[str], options: Options) -> tuple[dict[str, int], list[int]]:

@@ -18,7 +18,7 @@ from dpmk.errors import InputError, StoreError
 from dpmk.ingest.arrays.cutting import split_rows, strip_padding
 from dpmk.ingest.findings import (
     BATCH_BYTES,
-    Advance,
+    BytesRead,
     Finding,
     FoundSet,
     Note,
@@ -52,35 +52,32 @@ def table_sets(
             "set, give it with the other sets, or with `like` or `append=True`."
         )
     yield from columns.notes
-    register = _Register(file, options.reused)
-    is_judged = not options.feature_columns and not options.transpose and len(columns.features) > 1
-    ends = _EndColumns(columns) if is_judged else None
+    names = _SetNames(file, options.reused)
+    may_hide_ids = not (options.feature_columns or options.transpose) and len(columns.features) > 1
+    ends = _EndColumns(columns) if may_hide_ids else None
     with tempfile.SpooledTemporaryFile(4 * BATCH_BYTES) as scratch:
-        shelf = _Shelf(scratch)
+        spool = _RowSpool(scratch)
         for block in (block for block in blocks if len(block.features)):
-            numbers = register.number(block)
+            numbers = names.number(block)
             if ends:
                 ends.watch(block.features, numbers)
-            shelf.put(block.features, numbers)
-            yield Advance(block.n_bytes)
+            spool.put(block.features, numbers)
+            yield BytesRead(block.n_bytes)
         if ends:
-            yield from ends.check(shelf.sizes)
+            yield from ends.check(spool.sizes)
         if "id_column" in columns.roles:
-            yield from register.name(shelf, columns.feature_names())
-        else:
-            yield _only_set(shelf, register, columns, file, options)
-
-
-def _only_set(
-    shelf: "_Shelf", register: "_Register", columns: Columns, file: SourceFile, options: Options
-) -> FoundSet:
-    found = next(register.name(shelf, columns.feature_names())) if len(shelf.sizes) else None
-    found = found or FoundSet(file.id, np.empty((0, 0)), folder_of(file.id))
+            yield from names.attach(spool, columns)
+            return
+        found = next(names.attach(spool, columns)) if len(spool.sizes) else empty_set(file)
     if options.transpose:
         found.features, found.columns = found.features.T, None
     found.features = strip_padding(found.features, options)
     found.may_be_padded = options.padding is None
-    return found
+    yield found
+
+
+def empty_set(file: SourceFile) -> FoundSet:
+    return FoundSet(file.id, np.empty((0, 0)), folder_of(file.id))
 
 
 def _encode(column: Any, known: dict[str, int]) -> np.ndarray:
@@ -92,12 +89,16 @@ def _encode(column: Any, known: dict[str, int]) -> np.ndarray:
     return np.array(numbers, dtype=np.int64)[encoded.indices.to_numpy()]
 
 
-def _grown(values: np.ndarray, length: int, fill: float) -> np.ndarray:
-    extra = np.full((length - len(values), *values.shape[1:]), fill, values.dtype)
-    return np.concatenate([values, extra])
+def _with_new_sets(known: np.ndarray, numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A value for each set: the `known` ones, and for each new set that of one of its rows."""
+    n_new = max(numbers.max() + 1 - len(known), 0)
+    grown = np.concatenate([known, np.empty_like(values[:n_new])])
+    is_new = numbers >= len(known)
+    grown[numbers[is_new]] = values[is_new]
+    return grown
 
 
-class _Register:
+class _SetNames:
     """The id of each set, and the one label and group that all its rows must agree on."""
 
     def __init__(self, file: SourceFile, reused: frozenset[str]) -> None:
@@ -119,9 +120,7 @@ class _Register:
         return numbers
 
     def _agree(self, role: str, numbers: np.ndarray, values: np.ndarray) -> None:
-        known = self._values[role] = _grown(self._values[role], len(self._ids), -1)
-        is_new = known[numbers] < 0
-        known[numbers[is_new]] = values[is_new]
+        known = self._values[role] = _with_new_sets(self._values[role], numbers, values)
         for row in np.flatnonzero(known[numbers] != values)[:1]:
             texts, what = list(self._texts[role]), role.removesuffix("_column")
             cure = "If those belong to its rows, name their column in `ignore_columns`."
@@ -135,16 +134,17 @@ class _Register:
                 f"{texts[known[numbers[row]]]!r}, but a set has one. {cure}"
             )
 
-    def name(self, shelf: "_Shelf", names: tuple[str, ...] | None) -> Iterator[FoundSet]:
+    def attach(self, spool: "_RowSpool", columns: Columns) -> Iterator[FoundSet]:
         if not self._ids:
             raise InputError("it has no rows.")
         ids = list(self._ids)
-        if ids[-1].casefold().rstrip(":") in ("total", "totals", "sum") and shelf.sizes[-1] == 1:
+        if ids[-1].casefold().rstrip(":") in ("total", "totals", "sum") and spool.sizes[-1] == 1:
             raise InputError(f"its last row, {ids[-1]!r}, seems to sum up the others. Delete it.")
-        check_set_bytes(int(shelf.sizes.max()) * shelf.row_bytes, ids[shelf.sizes.argmax()])
+        check_set_bytes(int(spool.sizes.max()) * spool.row_bytes, ids[spool.sizes.argmax()])
         labels = self._column("label_column") or [folder_of(self._file.id)] * len(ids)
         groups = self._column("group_column") or [""] * len(ids)
-        for set_id, features, label, group in zip(ids, shelf.sets(), labels, groups, strict=True):
+        names = columns.feature_names()
+        for set_id, features, label, group in zip(ids, spool.sets(), labels, groups, strict=True):
             yield FoundSet(set_id, features, label, group, names)
 
     def _column(self, role: str) -> list[str]:
@@ -152,7 +152,9 @@ class _Register:
         return [texts[number] for number in self._values[role].tolist()]
 
 
-class _Shelf:
+class _RowSpool:
+    """Takes blocks of rows with the numbers of their sets, and gives the rows back by set."""
+
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch: Any = scratch
         self._blocks: list[tuple[int, int]] = []  # the place and the rows of each
@@ -167,7 +169,7 @@ class _Shelf:
             order = np.argsort(numbers, kind="stable")
             features, numbers = features[order], numbers[order]
         self._row, self.row_bytes = features[:0].copy(), features[0].nbytes
-        self.sizes = _grown(self.sizes, max(len(self.sizes), numbers[-1] + 1), 0)
+        self.sizes = np.pad(self.sizes, (0, max(numbers[-1] + 1 - len(self.sizes), 0)))
         self.sizes[numbers[0] : numbers[-1] + 1] += np.bincount(numbers - numbers[0])
         self._blocks.append((self._scratch.tell(), len(numbers)))
         try:
@@ -228,19 +230,15 @@ class _EndColumns:
         if self._counts is None:
             self._counts = np.array([_is_counter(column, numbers) for column in ends.T])
         if self._is_per_set.any():
-            known = self._per_set = _grown(
-                self._per_set, max(len(self._per_set), numbers.max() + 1), np.nan
-            )
-            is_new = np.isnan(known[numbers, 0])
-            known[numbers[is_new]] = ends[is_new]
+            known = self._per_set = _with_new_sets(self._per_set, numbers, ends)
             self._is_per_set &= ((known[numbers] == ends) & (ends % 1 == 0)).all(axis=0)
 
     def check(self, sizes: np.ndarray) -> Iterator[Note]:
         for end, title in enumerate(self._titles):
             if self._counts is not None and self._counts[end]:
                 raise InputError(no_feature(title, "counts the rows,"))
-            is_telling = (sizes > 1).sum() >= _SETS_TO_SUSPECT
-            if is_telling and self._is_per_set[end] and np.ptp(self._per_set[:, end]):
+            has_enough_sets = (sizes > 1).sum() >= _SETS_TO_SUSPECT
+            if has_enough_sets and self._is_per_set[end] and np.ptp(self._per_set[:, end]):
                 doubt = no_feature(title, "has one whole number for each set,")
                 if not self._has_names:
                     raise InputError(doubt)

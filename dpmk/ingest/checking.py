@@ -34,7 +34,7 @@ class SetChecker:
             self.dimension = extraction.get("dimension", self.dimension)
             self.columns = tuple(extraction.get("columns", ())) or self.columns
 
-    def admit(
+    def accept(
         self, findings: Iterable[tuple[SourceFile, Finding]]
     ) -> Iterator[tuple[SourceFile, FoundSet]]:
         for file, finding in findings:
