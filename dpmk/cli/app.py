@@ -3,7 +3,7 @@
 import gc
 import logging
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +12,7 @@ from dpmk.cli.output import print_json, printable
 from dpmk.cli.wording import in_flags
 from dpmk.errors import DpmkError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, add_completion=False)
 _MAKING = demo.demo, ingest.ingest, gram.gram, info.info
 _USING = retrieve.retrieve, svm.svm, predict.predict, learn.learn, search.index, search.search
 for command in (*_MAKING, *_USING):
@@ -37,9 +37,13 @@ def _dpmk(
 
 
 class _Notes(logging.Handler):
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self._program = program
+
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up at each note, because progress bars replace sys.stderr while they show.
-        print(printable(in_flags(record.getMessage())), file=sys.stderr, flush=True)
+        print(printable(in_flags(record.getMessage(), self._program)), file=sys.stderr, flush=True)
 
 
 def run() -> None:
@@ -54,13 +58,13 @@ def run() -> None:
 
 
 def main() -> None:
-    notes = logging.getLogger("dpmk")
-    notes.handlers, notes.propagate = [_Notes()], False
+    program, notes = typer.main.get_command(app), logging.getLogger("dpmk")
+    notes.handlers, notes.propagate = [_Notes(program)], False
     notes.setLevel(logging.INFO)
     try:
-        app(prog_name="dpmk")
+        program(prog_name="dpmk")
     except (DpmkError, OSError) as error:
-        print(f"Error: {printable(in_flags(error))}", file=sys.stderr)
+        print(f"Error: {printable(in_flags(error, program))}", file=sys.stderr)
         if "--json" in sys.argv:
-            print_json({"error": in_flags(error)})
+            print_json({"error": in_flags(error, program)})
         sys.exit(1)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import dpmk
 from dpmk.cli.options import Json
@@ -13,6 +13,7 @@ _PROBLEMS_SHOWN = 20
 
 
 def info(
+    context: Context,
     path: Annotated[str, Argument(metavar="PATH", help="Any of dpmk's stores.")],
     verify: Annotated[
         bool, Option("--verify", help="Read everything, and fail if any of it is damaged.")
@@ -22,8 +23,9 @@ def info(
     """Describe a store or a result, and the progress of its job."""
     problems: list[str] = []
     if verify:
+        program = context.find_root().command
         with show_progress() as progress:
-            problems = list(map(in_flags, dpmk.verify(path, progress)))
+            problems = [in_flags(problem, program) for problem in dpmk.verify(path, progress)]
     facts = dpmk.describe(path)
     if problems and facts.get("finished"):
         facts.update(state="damaged", finished=False)

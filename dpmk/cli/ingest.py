@@ -86,11 +86,12 @@ def ingest(
     given = {name: value for name, value in context.params.items() if name not in own}
     with show_progress() as progress:
         result = dpmk.ingest_files(**given, client=cluster, progress=progress)
-    notes = [in_flags(note) for note in (*result.notes, *advice(result.store))]
+    program = context.find_root().command
+    notes = [in_flags(note, program) for note in (*result.notes, *advice(result.store))]
     summary = summarise(result.store) | {
         "n_added": result.n_added,
         "n_already_stored": result.n_already_stored,
-        "skipped": list(map(in_flags, result.skipped)),
+        "skipped": [in_flags(reason, program) for reason in result.skipped],
         "notes": notes,
     }
     for reason in result.skipped:

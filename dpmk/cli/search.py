@@ -114,6 +114,7 @@ def search(
 
 
 def _read_queries(index: Any, paths: list[str], out: Text, progress: Any) -> tuple[list, Any]:
+    from dpmk.ingest.findings import names_option
     from dpmk.storage.files.location import Location
 
     place = Location.of(paths[0])
@@ -125,7 +126,15 @@ def _read_queries(index: Any, paths: list[str], out: Text, progress: Any) -> tup
         check_destination(out, index, store, *paths)
     if store:
         return store.ids.tolist(), store
-    sets = index.read_queries(paths, progress=progress)
+    try:
+        sets = index.read_queries(paths, progress=progress)
+    except InputError as error:
+        if not names_option(error):
+            raise
+        raise InputError(
+            f"{error} Such options belong to `dpmk ingest`: run it with "
+            f"`like={str(index.location)!r}`, and give its store here with --store."
+        ) from error
     return [one.id for one in sets], [one.features for one in sets]
 
 

@@ -1,9 +1,15 @@
 """The library's messages name options and functions as Python does. Here they become flags."""
 
+import ast
+import functools
 import re
 import shlex
+from contextlib import suppress
+from typing import Any
 
-_NAMED = re.compile(r"`(\w+)(?:=([^`]*))?`")
+# `name` or `name=value`, standing alone: backticks within a user's id or path are not ours.
+_VALUE = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\w+"""
+_NAMED = re.compile(rf"(?<![^\s(])`(\w+)(?:=({_VALUE}))?`(?=[.,;:)]*(?:\s|$))")
 _COMMANDS = {
     "compute_gram": "gram",
     "ingest_files": "ingest",
@@ -13,22 +19,31 @@ _COMMANDS = {
     "cross_validate_svm": "svm",
     "predict": "predict",
 }
-_FLAGS = {"n_pyramids": "projections", "k": "top"}
-_QUOTES = "'\""
-_NOT_OPTIONS = {"features", "offsets"}
 
 
-def in_flags(message: object) -> str:
-    return _NAMED.sub(_as_flag, str(message))
+def in_flags(message: object, program: Any) -> str:
+    """A message in the words of `program`, the `dpmk` command. Names that it lacks stay."""
+    return _NAMED.sub(lambda match: _reworded(match, _options_of(program)), str(message))
 
 
-def _as_flag(match: re.Match[str]) -> str:
+@functools.cache
+def _options_of(program: Any) -> dict[str, Any]:
+    """The commands' options by the names of their parameters, which are the library's."""
+    parameters = [one for command in program.commands.values() for one in command.params]
+    return {one.name: one for one in parameters if one.param_type_name == "option"}
+
+
+def _reworded(match: re.Match[str], options: dict[str, Any]) -> str:
     name, value = match.groups()
-    if name in _NOT_OPTIONS:
-        return match[0]
     if name in _COMMANDS:
         return f"`dpmk {_COMMANDS[name]}`"
-    flag = _FLAGS.get(name, name).removeprefix("n_").replace("_", "-")
-    if value in (None, "True", "False"):
-        return f"--no-{flag}" if value == "False" else f"--{flag}"
-    return f"--{flag} {shlex.quote(value.strip(_QUOTES))}"
+    if name not in options:
+        return match[0]
+    flag, opposites = options[name].opts[0], options[name].secondary_opts
+    if value in (None, "True"):
+        return flag
+    if value == "False":
+        return opposites[0] if opposites else match[0]
+    with suppress(SyntaxError, ValueError):  # text is quoted as by repr
+        value = str(ast.literal_eval(value))
+    return f"{flag} {shlex.quote(value)}"

@@ -47,9 +47,9 @@ def ingest_files(
     progress: Progress = silent,
     **options: Any,
 ) -> IngestResult:
-    """Stream files and folders into a feature store, as `ingest_files` does.
+    """Stream files and folders into a feature store.
 
-    `options` are that command's other flags, such as `id_column="bag"` or `header=False`.
+    `options` are the other flags of `dpmk ingest`, such as `id_column="bag"` or `header=False`.
     `like` is any of dpmk's stores, whose way of extracting features is used again.
     """
     root, given = Location.of(store), Options.of(options)
@@ -74,7 +74,7 @@ def ingest_files(
     if relabelled := appender.relabelled:
         notes.append(
             f"{len(relabelled):,} stored set(s), such as {relabelled[0]!r}, keep their old labels "
-            "and groups. To change those, use `overwrite=True`, or give later commands `labels`."
+            "and groups. To change those, use `overwrite=True`, or give `labels` to later steps."
         )
     if filled.labels is None and like is None and len(record["sources"]) > 1:
         notes.append("If the sources' folders are classes, give the folder that holds them.")

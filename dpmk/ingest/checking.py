@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from dpmk.errors import InputError
-from dpmk.ingest.findings import Bad, Finding, FoundSet, Note
+from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, names_option
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
@@ -54,7 +54,7 @@ class SetChecker:
 
     def _refuse(self, file: SourceFile, reason: str) -> None:
         if not self._skip_bad:
-            has_cure = "`" in reason or self._skip_bad is None
+            has_cure = names_option(reason) or self._skip_bad is None
             cure = "" if has_cure else " To go on without it, give `skip_bad=True`."
             raise InputError(f"{file.path}: {reason}{cure}")
         self.skipped.append(f"{file.path}: {reason}")

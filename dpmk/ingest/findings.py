@@ -51,6 +51,11 @@ class BytesRead:
 Finding: TypeAlias = FoundSet | Bad | Note | BytesRead
 
 
+def names_option(message: object) -> bool:
+    """Whether a message offers an option as its cure. A backtick within an id or a path is none."""
+    return " `" in f" {message}"
+
+
 def folder_of(path: str) -> str:
     """The label that a path below a source implies."""
     return path.rpartition("/")[0]

@@ -87,9 +87,7 @@ def _choose(
 ) -> tuple[list[SourceFile], list[SourceFile]]:
     """A folder gives either its images or its feature files: whichever are more."""
     if _is_zarr(folder):
-        raise InputError(
-            f"{folder} is a Zarr store, which the other commands take as their `store`."
-        )
+        raise InputError(f"{folder} is a Zarr store already. Give it to `compute_gram` as it is.")
     files = [describe_file(path, str(folder)) for path in _walk(str(folder), frozenset())]
     files = sorted(files, key=lambda file: [natural_order(part) for part in file.id.split("/")])
     inputs = {options.labels, options.lengths, options.mask}

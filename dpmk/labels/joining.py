@@ -66,13 +66,12 @@ def _join(
         )
     if isinstance(labels, str | os.PathLike):
         table = labels if isinstance(labels, LabelTable) else LabelTable(labels)
-        joined = _read_table(table, ids, found, row_ids)
-        if joined is None and row_ids is None:
-            raise InputError(
-                f"{table.path} has a row for none of the sets, whose ids are like "
-                f"{as_text(ids[0])!r}. Choose its column of ids with `join_column`."
-            )
-        found = joined or found
+        try:
+            found = _read_table(table, ids, found, row_ids)
+        except InputError as error:
+            if table is not labels:  # the cure may be an option that a bare path cannot carry
+                error.add_note("A table's options go in dpmk.LabelTable(path, label_column=...).")
+            raise
     elif labels is not None:
         given = _aligned(labels, ids, "labels")
         if row_ids is None or not is_blank(given).all():
@@ -97,7 +96,7 @@ def _is_indexed_by(values: Any, ids: np.ndarray) -> bool:
 
 def _read_table(
     table: LabelTable, ids: np.ndarray, stored: Labelling, rivals: np.ndarray | None
-) -> Labelling | None:
+) -> Labelling:
     if table.join_on == "group" and stored.groups is None:
         raise InputError("The sets have no groups to join on. Drop `join_on`.")
     side = SideTable(table)
@@ -106,7 +105,12 @@ def _read_table(
     names = stored.groups if side.on_group and stored.groups is not None else ids
     rows = [side.row_of(as_text(name)) for name in names.tolist()]
     if not (matched := [row for row in rows if row]):
-        return None
+        if rivals is not None:  # a result's columns need not be in the table
+            return stored
+        raise InputError(
+            f"{table.path} has a row for none of the sets, whose ids are like "
+            f"{as_text(ids[0])!r}. Choose its column of ids with `join_column`."
+        )
     if len(matched) < len(rows):
         log.info(f"{table.path} has no row for {len(rows) - len(matched):,} of {len(rows):,} sets.")
     labels, groups = stored

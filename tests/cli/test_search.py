@@ -77,3 +77,10 @@ def test_mistakes_get_a_message(cli, built):
         assert outcome.code == 1
         assert message in outcome.err
     assert "Expected a" in cli("search", "--index", "sets.zarr", "--store", "sets.zarr").err
+
+
+def test_a_query_file_that_needs_options_is_sent_to_ingest(cli, built, tmp_path):
+    (tmp_path / "q.csv").write_text("name,x\na,1\n")
+    error = search(cli, "q.csv").err
+    assert "Name it in --id-column" in error
+    assert "belong to `dpmk ingest`" in error

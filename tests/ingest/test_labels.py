@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dpmk import InputError, ingest_files
+from dpmk.labels.joining import labels_for
 
 
 @pytest.fixture(autouse=True)
@@ -126,3 +127,10 @@ def test_a_query_can_say_that_it_has_no_label_column(tmp_path, ingest):
     with pytest.raises(InputError, match="`label_column=''` if it has no labels"):
         ingest(query, like=like)
     assert ingest(query, like=like, label_column="").store[0].shape == (2, 2)
+
+
+def test_a_bare_path_of_labels_is_told_where_its_options_go(tmp_path, source, ingest):
+    (tmp_path / "t.csv").write_text("id,age,kind\ncow1-090,1,b\n")
+    with pytest.raises(InputError, match="`label_column`") as refusal:
+        labels_for(ingest(source).store, tmp_path / "t.csv")
+    assert "dpmk.LabelTable" in refusal.value.__notes__[0]

@@ -216,3 +216,9 @@ def test_a_named_column_that_may_be_a_label_is_never_a_feature_without_a_word(ta
     assert notes[0].startswith("Kept as a feature, but column 'outcome' has one whole number")
     with pytest.raises(InputError, match="'bag_label' is named like an id or a label"):
         ingest(table(f"bag,x,bag_label\n{rows}"), id_column="bag")
+
+
+def test_a_wrong_key_of_a_parquet_table_is_called_the_key(source, ingest):
+    pq.write_table(pa.table({"bag": ["a"], "vector": [[0.5, 1.5]]}), source / "t.parquet")
+    with pytest.raises(InputError, match="`key='vectors'` is none of"):
+        ingest(source, id_column="bag", key="vectors")

@@ -35,7 +35,7 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
 
 def _image(name: str, kind: int, rows: int | None, cols: int, data: bytes | None) -> Finding:
     if rows is None:
-        return Bad(f"image {name!r} has no descriptors. Extract them, or give `skip_bad=True`.")
+        return Bad(f"image {name!r} has no descriptors. Extract them with COLMAP.")
     if rows and kind != _SIFT_TYPE:
         return Bad(
             f"image {name!r} has descriptors of type {kind}, but dpmk reads only SIFT (type 0), "

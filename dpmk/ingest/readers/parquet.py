@@ -12,7 +12,7 @@ from dpmk.ingest.arrays.cutting import split_rows, strip_padding
 from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.ingest.tables.columns import Columns, assign_roles, choose_columns
+from dpmk.ingest.tables.columns import Columns, assign_roles, choose_columns, find_columns
 from dpmk.ingest.tables.gathering import Block, table_sets
 from dpmk.labels.tables import column_name
 from dpmk.pyramid.sets import first_non_finite_row
@@ -55,6 +55,8 @@ def _choose(schema: Any, options: Options) -> tuple[Columns, int]:
     """The columns' roles, and the depth of lists in those that hold the features."""
     names = [column_name(name) for name in schema.names]
     depths = [_depth(kind) for kind in schema.types]
+    if options.key and not options.feature_columns:
+        find_columns(options.key, names, "key")  # so that a mistake is blamed on the right option
     options = replace(options, feature_columns=options.feature_columns or options.key)
     roles, offered = assign_roles(names, options)
     depth = max((depths[place] or 0 for place in offered), default=0)

@@ -216,7 +216,7 @@ class _RowParser:
         if len(cells) < width or "".join(cells[width:]).strip():
             raise InputError(
                 f" has {len(cells):,} cells, but the first row has {width:,}. "
-                "If that is a title, pass it with `skip_lines`."
+                "If that is a title, leave it out with `skip_lines`."
             )
         if "id_column" in roles and not cells[roles["id_column"]].strip():
             raise InputError(" has no id.")

@@ -22,7 +22,7 @@ def is_position(given: str) -> bool:
     return bool(re.fullmatch(r"-?[0-9]+|[0-9]+-[0-9]*", given.strip()))
 
 
-def _find_columns(given: str, names: Sequence[str], option: str) -> list[int]:
+def find_columns(given: str, names: Sequence[str], option: str) -> list[int]:
     """Columns from a list such as `x,y,5-9,12-`."""
     found: list[int] = []
     for item in [given] if column_name(given) in names else given.split(","):
@@ -42,7 +42,7 @@ def _lookup(option: str, names: Sequence[str], options: Options) -> list[int]:
     try:
         if option in ROLES:
             return [find_column(given, names, option)]
-        return _find_columns(given, names, option)
+        return find_columns(given, names, option)
     except InputError:
         if option in options.reused and option != "feature_columns":
             return []  # queries need no labels
