@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from dpmk.cli import demo, gram, info, ingest, learn, predict, retrieve, search, svm
+from dpmk.cli.options import expand_groups
 from dpmk.cli.output import print_json, printable
 from dpmk.cli.wording import in_flags
 from dpmk.errors import DpmkError
@@ -16,7 +17,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False)
 _MAKING = demo.demo, ingest.ingest, gram.gram, info.info
 _USING = retrieve.retrieve, svm.svm, predict.predict, learn.learn, search.index, search.search
 for command in (*_MAKING, *_USING):
-    app.command()(command)
+    app.command()(expand_groups(command))
 
 
 def _print_version(asked: bool) -> None:

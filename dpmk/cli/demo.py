@@ -7,15 +7,13 @@ from typing import Annotated
 from typer import Option
 
 import dpmk
-from dpmk.cli.options import Json, with_cluster_options
+from dpmk.cli.options import Cluster, Json
 from dpmk.cli.output import print_result, printable, show_progress
-from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import StoreError
 
 
-@with_cluster_options
 def demo(
-    cluster: ClusterSettings,
+    cluster: Cluster,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("dpmk-demo"),
     as_json: Json = False,
 ) -> None:

@@ -7,18 +7,15 @@ from typing import Annotated, Any
 from typer import Option
 
 import dpmk
-from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options, with_kernel_options
+from dpmk.cli.options import Cluster, Json, Kernel, Overwrite, Store, Text
 from dpmk.cli.output import print_result, show_progress
-from dpmk.cluster.settings import ClusterSettings
 from dpmk.units import byte_size, duration
 
 
-@with_cluster_options
-@with_kernel_options
 def gram(
     store: Store,
-    kernel: Any,
-    cluster: ClusterSettings,
+    kernel: Kernel,
+    cluster: Cluster,
     out: Annotated[
         Text, Option(metavar="PATH", help="The result.", show_default="beside the store")
     ] = None,

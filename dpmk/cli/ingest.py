@@ -11,10 +11,9 @@ from typer import Argument, Option
 
 import dpmk
 from dpmk.cli.labels import JoinColumn, JoinOn, labelling
-from dpmk.cli.options import Json, Overwrite, Store, Text, with_cluster_options
+from dpmk.cli.options import Cluster, Json, Overwrite, Store, Text
 from dpmk.cli.output import print_result, printable, show_progress
 from dpmk.cli.wording import in_flags
-from dpmk.cluster.settings import ClusterSettings
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +25,11 @@ _tables = functools.partial(
 _CLASSES_SHOWN = 4
 
 
-@with_cluster_options
 def ingest(
     context: typer.Context,
     sources: Annotated[list[str], Argument(metavar="SOURCE", help="Files and folders.")],
     store: Store,
-    cluster: ClusterSettings,
+    cluster: Cluster,
     append: Annotated[bool, Option("--append", help="Add only what is new; resumes too.")] = False,
     overwrite: Overwrite = False,
     like: Annotated[

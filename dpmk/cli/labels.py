@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import dpmk
-from dpmk.cli.options import Text, option_group
+from dpmk.cli.options import Text
 from dpmk.errors import InputError
 
 labelling = functools.partial(Option, rich_help_panel="Labels and groups")
@@ -37,5 +37,5 @@ def _label_table(
     return dpmk.LabelTable(labels, *columns)
 
 
-with_label_options = option_group("labels", _label_table)
-"""Gives a command `labels`: a LabelTable for `labels_for`, or None."""
+Labels = Annotated[Any, _label_table]
+"""A LabelTable for `labels_for`, or None."""

@@ -5,17 +5,16 @@ from typing import Annotated, Any
 from typer import Option
 
 import dpmk
-from dpmk.cli.labels import with_label_options
+from dpmk.cli.labels import Labels
 from dpmk.cli.options import Json, Overwrite, Text
 from dpmk.cli.output import print_result, show_progress
 from dpmk.errors import InputError
 
 
-@with_label_options
 def learn(
     gram: Annotated[str, Option(metavar="PATH", help="A square matrix from `dpmk gram`.")],
     out: Annotated[str, Option(metavar="PATH", help="Where to save the metric.")],
-    labels: Any,
+    labels: Labels,
     pairs: Annotated[
         Text, Option(metavar="TABLE", help="Learn from rows of id, id, 1 (similar) or 0.")
     ] = None,

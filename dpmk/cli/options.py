@@ -22,23 +22,30 @@ _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
 
 
-def option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable], Callable]:
-    """A decorator that shows `build`'s parameters as options, and passes its result as `name`."""
-    options = inspect.signature(build).parameters
+def expand_groups(command: Callable) -> Callable:
+    """Replace each parameter of the type `Annotated[..., build]` with a group of options.
 
-    def decorate(command: Callable) -> Callable:
-        @functools.wraps(command)
-        def with_group(**given: Any) -> Any:
-            built = build(**{option: given.pop(option) for option in options})
-            return command(**given, **{name: built})
+    The options are the parameters of the function `build`. The command gets what it returns.
+    """
+    own, groups = [], {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        build = getattr(parameter.annotation, "__metadata__", [None])[0]
+        if inspect.isfunction(build):
+            groups[name] = build, inspect.signature(build).parameters
+        else:
+            own.append(parameter)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
-        every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *options.values())]
-        with_group.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
-        with_group.__annotations__ = {p.name: p.annotation for p in every}
-        return with_group
+    @functools.wraps(command)
+    def expanded(**given: Any) -> Any:
+        for name, (build, options) in groups.items():
+            given[name] = build(**{option: given.pop(option) for option in options})
+        return command(**given)
 
-    return decorate
+    grouped = [option for _, options in groups.values() for option in options.values()]
+    every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *grouped)]
+    expanded.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {p.name: p.annotation for p in every}
+    return expanded
 
 
 def _kernel_parameters(
@@ -141,8 +148,6 @@ def _cluster_settings(
     return ClusterSettings(scheduler, scheduler_file, workers, wait_for_workers, wait_timeout)
 
 
-with_kernel_options = option_group("kernel", _kernel_parameters)
-"""Gives a command `kernel`: parameters, an earlier run's grids, or None if it got no such flag."""
-
-with_cluster_options = option_group("cluster", _cluster_settings)
-"""Gives a command `cluster`: ClusterSettings."""
+Cluster = Annotated[ClusterSettings, _cluster_settings]
+Kernel = Annotated[Any, _kernel_parameters]
+"""A kernel's parameters, an earlier run's grids, or None if the command got no such flag."""

@@ -7,21 +7,18 @@ from typer import Option
 
 import dpmk
 from dpmk.cli import reports
-from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import Json, Store, Text, with_cluster_options
+from dpmk.cli.labels import Labels
+from dpmk.cli.options import Cluster, Json, Store, Text
 from dpmk.cli.output import print_result, show_progress
-from dpmk.cluster.settings import ClusterSettings
 
 log = logging.getLogger(__name__)
 
 
-@with_cluster_options
-@with_label_options
 def predict(
     model: Annotated[str, Option(metavar="PATH", help="A model from `dpmk svm --model`.")],
     store: Store,
-    labels: Any,
-    cluster: ClusterSettings,
+    labels: Labels,
+    cluster: Cluster,
     out: Annotated[
         Text, Option(metavar="CSV", help="The predictions.", show_default="standard output")
     ] = None,

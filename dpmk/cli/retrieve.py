@@ -7,19 +7,18 @@ from typer import Option
 
 import dpmk
 from dpmk.cli import reports
-from dpmk.cli.labels import with_label_options
+from dpmk.cli.labels import Labels
 from dpmk.cli.options import Json, Metric, Text
 from dpmk.cli.output import print_result, show_progress, table_lines
 from dpmk.errors import InputError
 
 
-@with_label_options
 def retrieve(
     gram: Annotated[
         list[str],
         Option(metavar="PATH", help="A result of `dpmk gram`. Repeat it to compare several."),
     ],
-    labels: Any,
+    labels: Labels,
     query: Annotated[Text, Option(metavar="ID", help="List this set's neighbours.")] = None,
     k: Annotated[
         int,

@@ -9,33 +9,21 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dpmk
-from dpmk.cli.options import (
-    Json,
-    Metric,
-    Overwrite,
-    Store,
-    Text,
-    with_cluster_options,
-    with_kernel_options,
-)
+from dpmk.cli.options import Cluster, Json, Kernel, Metric, Overwrite, Store, Text
 from dpmk.cli.output import print_result, printable, show_progress, table_lines
-from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
 from dpmk.progress import silent
 from dpmk.units import duration
 
 log = logging.getLogger(__name__)
 
-
 _QUERIES_IN_ONE_PASS = 4096
 
 
-@with_cluster_options
-@with_kernel_options
 def index(
     store: Store,
-    kernel: Any,
-    cluster: ClusterSettings,
+    kernel: Kernel,
+    cluster: Cluster,
     out: Annotated[
         Text, Option(metavar="PATH", help="The index.", show_default="beside the store")
     ] = None,

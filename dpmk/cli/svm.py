@@ -8,30 +8,19 @@ from typer import Option
 
 import dpmk
 from dpmk.cli import reports
-from dpmk.cli.labels import with_label_options
-from dpmk.cli.options import (
-    Json,
-    Metric,
-    Overwrite,
-    Text,
-    with_cluster_options,
-    with_kernel_options,
-)
+from dpmk.cli.labels import Labels
+from dpmk.cli.options import Cluster, Json, Kernel, Metric, Overwrite, Text
 from dpmk.cli.output import print_result, show_progress
-from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
 
 _machine = functools.partial(Option, rich_help_panel="Machine")
 _split = functools.partial(Option, rich_help_panel="Validation")
 
 
-@with_cluster_options
-@with_kernel_options
-@with_label_options
 def svm(
-    labels: Any,
-    kernel: Any,
-    cluster: ClusterSettings,
+    labels: Labels,
+    kernel: Kernel,
+    cluster: Cluster,
     gram: Annotated[Text, Option(metavar="PATH", help="A square Gram matrix.")] = None,
     store: Annotated[
         Text, Option(metavar="PATH", help="Or a feature store, used through landmarks.")
@@ -127,7 +116,7 @@ def _gives_only_seed(kernel: Any) -> bool:
     return kernel == DAPMKParameters(seed=getattr(kernel, "seed", 0))
 
 
-def _open_source(gram: Text, store: Text, cluster: ClusterSettings) -> Any:
+def _open_source(gram: Text, store: Text, cluster: Cluster) -> Any:
     from dpmk.storage.results.gram import open_result
 
     if (gram is None) == (store is None):
