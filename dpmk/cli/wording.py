@@ -12,6 +12,7 @@ _VALUE = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\w+"""
 _NAMED = re.compile(rf"(?<![^\s(])`(\w+)(?:=({_VALUE}))?`(?=[.,;:)]*(?:\s|$))")
 _COMMANDS = {
     "compute_gram": "gram",
+    "compute_neighbours": "gram --top-k",
     "ingest_files": "ingest",
     "build_index": "index",
     "learn_metric": "learn",

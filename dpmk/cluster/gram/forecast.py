@@ -57,7 +57,7 @@ class Forecast:
         if needed > MEMORY_LIMIT:
             raise ClusterError(
                 f"{self.plan.top_k} neighbours for each set need {byte_size(needed)} on this "
-                "machine. Lower `top_k`, or store the whole matrix."
+                "machine. Keep fewer, or store the whole matrix."
             )
         self._require(self._check_disk)
 
@@ -109,7 +109,7 @@ class Forecast:
             attempt = self.job.out / DRAFTS if self.job.published.is_finished else self.job.out
             free += sum(size for size, _ in attempt.stamps().values())
         if (needed := self._disk_bytes(per_feature)) > free:
-            other = "" if self.plan.top_k else ", or keep only neighbours with `top_k`"
+            other = "" if self.plan.top_k else ", or keep only neighbours with `compute_neighbours`"
             raise StoreError(
                 f"The job needs {byte_size(needed)} at {path}, but {byte_size(free)} is free. "
                 f"Make room or choose another `out`{other}."
