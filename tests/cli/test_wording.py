@@ -20,7 +20,7 @@ FLAGS = {
     for name, command in PROGRAM.commands.items()
 }
 ARRAYS_OF_A_STORE = {"`features`", "`offsets`"}
-MET_ONLY_IN_PYTHON = {"`client`", "`grids_`"}
+MET_ONLY_IN_PYTHON = {"`client`", "`grids_`", "`dtype`", "`n_jobs`", "`random_state=0`"}
 
 
 def strings_below(node):
