@@ -79,6 +79,13 @@ def test_ids_that_a_killed_run_half_replaced_are_refused(out):
         dpmk.open_gram(out)
 
 
+def test_growth_mends_a_chunk_that_was_cut_short(cli, store, out):
+    truncate(out / "gram/c/1/0")
+    dpmk.write_store(store, MORE_SETS, append=True)
+    assert tiles(cli(*GRAM)) == (12, 9)
+    assert_matrix(out, expected(SETS + MORE_SETS))
+
+
 def test_growth_mends_the_signatures_that_it_finds_corrupt(cli, store, out):
     for file in out.glob("signatures/*/c/0"):
         flip_a_bit(file)

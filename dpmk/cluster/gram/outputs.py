@@ -59,7 +59,15 @@ class MatrixOutput(Output):
     def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
         if not (self._workspace.chunks.array / METADATA).exists():
             self._workspace.chunks.write_metadata()
-        places, step = np.argwhere(self.done()).tolist(), _CHUNKS_CHECKED_PER_TASK
+        doubtful = self.done()
+        if self._journal.finished not in (
+            None,
+            self._plan,
+        ):  # growth must not read the whole matrix
+            doubtful &= ~(
+                self._journal.done_before(self._plan) & self._workspace.chunks.of_full_size()
+            )
+        places, step = np.argwhere(doubtful).tolist(), _CHUNKS_CHECKED_PER_TASK
         tasks = [places[start : start + step] for start in range(0, len(places), step)]
         for n_done, _ in enumerate(run_tasks(cluster, check_chunks, shared, tasks), 1):
             progress("checking", min(n_done * step, len(places)), len(places))

@@ -49,6 +49,13 @@ class GramChunks:
                 intact[row : row + 1, column : column + 1] = False
         return intact
 
+    def of_full_size(self) -> np.ndarray:
+        sizes = {key: size for key, (size, _) in self.array.stamps().items()}
+        found = [sizes.get(f"c/{row}/{column}") for row, column in np.ndindex(self.plan.chunk_grid)]
+        return (
+            np.array(found).reshape(self.plan.chunk_grid) == 4 * self.plan.chunk**2 + 4
+        )  # and a CRC
+
     def done(self, journal: Journal) -> np.ndarray:
         """Which chunks are whole for this plan. One at an edge may stem from a smaller matrix."""
         done = journal.done_before(self.plan)
