@@ -39,15 +39,15 @@ def describe(path: PathLike) -> dict[str, Any]:
     published = Published.find(root)
     if published is None or published.kind == "features":
         return {"path": str(root), **_describe_features(open_store(root))}
-    header = {
-        **published.header,
-        **(published.header.get("metric") or {} if published.kind == "metric" else {}),
-    }
     if published.kind in RESULT_KINDS:
         facts = _describe_job(published)
     else:
-        plain = {name: v for name, v in header.items() if not isinstance(v, list | dict)}
-        facts = {name: plain[name] for name in plain if name not in _NOT_SHOWN}
+        learned = published.header.get("metric") if published.kind == "metric" else None
+        facts = {
+            name: value
+            for name, value in (published.header | (learned or {})).items()
+            if name not in _NOT_SHOWN and not isinstance(value, list | dict)
+        }
     state = facts.pop("state", "finished" if published.is_finished else "unfinished")
     known = {"path": str(root), "kind": published.kind, "state": state}
     return {**known, "finished": state == "finished", **facts}

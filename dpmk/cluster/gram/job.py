@@ -103,13 +103,8 @@ class Job:
         if (self.against.plan.sets if self.against else None) != earlier.against:
             raise self.conflict("the sets to compare against have changed")
         wanted = self.kernel.parameters if isinstance(self.kernel, Grids) else self.kernel
-        now, before = (
-            {"kernel": parameters.kind, **asdict(parameters), "top_k": top_k}
-            for parameters, top_k in (
-                (wanted, self.top_k),
-                (parameters_from(earlier.parameters), earlier.top_k),
-            )
-        )
+        now = _settings(wanted, self.top_k)
+        before = _settings(parameters_from(earlier.parameters), earlier.top_k)
         if changes := [
             f"`{name}` was {_shown(before[name])} and is now {_shown(now[name])}"
             for name in now
@@ -126,6 +121,10 @@ class Job:
             f"{self.out} holds another job: {change}. Replace it with `overwrite=True`, or choose "
             "another `out`."
         )
+
+
+def _settings(parameters: KernelParameters, top_k: int | None) -> dict[str, Any]:
+    return {"kernel": parameters.kind, **asdict(parameters), "top_k": top_k}
 
 
 def _shown(value: Any) -> Any:

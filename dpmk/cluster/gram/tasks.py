@@ -94,9 +94,8 @@ def write_tile(workspace: Workspace, tile: Tile) -> None:
         written = _write_band(workspace.chunks, sets.start, columns.start, band)
         if not journal.is_current(plan):
             # Another run took over as these were written, and they may have replaced its own.
-            if (
-                now := Journal.of(journal.root, Published.find(journal.root)).latest_plan()
-            ) and now != plan:
+            now = Journal.of(journal.root, Published.find(journal.root)).latest_plan()
+            if now not in (None, plan):
                 for row, column in written:
                     journal.note("damaged", f"{row}.{column}").write(b"")
             raise overtaken(journal.root)

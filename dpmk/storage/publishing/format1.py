@@ -123,15 +123,15 @@ def _index(root: Location, old: Header) -> Header:
         manifest[name]["shape"] = [len(hashes)]
     recipe = digest_of(metric or manifest["grids"]["digest"], centre)
     parts = [f"parts/{digest_of(recipe, piece)}" for piece in np.split(hashes, edges[1:-1])]
-    tables = [
-        "signatures",
-        *["codes", "terms"] * bool(len(centre)),
-        *["embeddings", "seen"] * bool(metric),
-    ]
+    tables = ["signatures"]
+    tables += ["codes", "terms"] if len(centre) else []
+    tables += ["embeddings", "seen"] if metric else []
     for table in tables:
         manifest |= _blobs(root, table, [f"{part}/{table}" for part in parts], edges)
     measured, kept = old["calibration"], ("candidates", "recall", "recall_without_copies")
-    calibration = measured and {name: [value + 0 for value in measured[name]] for name in kept}
+    calibration = measured and {
+        name: np.array(measured[name], float if "recall" in name else int).tolist() for name in kept
+    }
     return {**new, "calibration": calibration, "manifest": manifest}
 
 

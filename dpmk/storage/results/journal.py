@@ -94,11 +94,9 @@ class Journal:
 
     @classmethod
     def of(cls, root: Location, published: Published | None) -> "Journal":
-        is_finished = published and published.is_finished
-        return cls(
-            root,
-            Plan.from_record(published.header["plan"], root) if published and is_finished else None,
-        )
+        if not published or not published.is_finished:
+            return cls(root)
+        return cls(root, Plan.from_record(published.header["plan"], root))
 
     def plan(self, number: int) -> Plan | None:
         record = read_attributes(self.root / f"plans/{number}")
