@@ -293,6 +293,22 @@ def test_of_two_writers_exactly_one_succeeds(kind, inputs, tmp_path, on_disk, ri
         assert kind.read(path) == kind.answers[version]
 
 
+def test_a_writer_that_is_overtaken_while_it_settles_leaves_the_rest_alone(kind, monkeypatch):
+    path, move = f"memory://{uuid.uuid4()}/store", Location.move_array
+
+    def move_and_be_overtaken(source, target):
+        monkeypatch.undo()
+        move(source, target)
+        kind.write(0, path, overwrite=True)
+
+    kind.write(0, path)
+    monkeypatch.setattr(Location, "move_array", move_and_be_overtaken)
+    with pytest.raises(dpmk.StoreError, match="taken over"):
+        kind.write(1, path, overwrite=True)
+    assert kind.read(path) == kind.answers[0]
+    assert_tidy(path)
+
+
 # Places that can only be read
 
 

@@ -101,7 +101,7 @@ class Publication:
             (self.root / group / METADATA).create(group_metadata())
         settling = {"draft": self._draft, "replaced": sorted(self._replaced)}
         write_header(self.root, {**header, "settling": settling})
-        settle(self.root)
+        settle(self.ticket)
 
 
 @contextmanager
@@ -122,7 +122,7 @@ def publishing(
         try:
             ticket.hand_in()
             with suppress(DamagedError):
-                settle(root)
+                settle(ticket)
             earlier = check_place(root, *kinds, overwrite=overwrite, update=update)
             publication = Publication(ticket, kinds[0], earlier, overwrite)
             if not job:
@@ -143,7 +143,7 @@ def _abandon(publication: Publication, error: BaseException, is_new: bool) -> No
     root = publication.root
     can_resume = publication.ticket.job and not isinstance(error, InputError)
     with suppress(DamagedError):
-        settle(root)  # the error may have come after the commit
+        settle(publication.ticket)  # the error may have come after the commit
         is_new = is_new and (read_header(root) or {}).get("finished") is None
     if publication.has_checkpoint or (can_resume and len(root.names()) > 1):
         return
@@ -185,8 +185,12 @@ def check_place(
     return None
 
 
-def settle(root: Location) -> None:
-    """Make the files agree with a header that was just committed. It is safe to do twice."""
+def settle(ticket: Ticket) -> None:
+    """Make the files agree with a header that was just committed. It is safe to do twice.
+
+    In an object store it may take long, and a writer that takes over meanwhile does the rest.
+    """
+    root = ticket.root
     if "settling" not in (header := read_header(root) or {}):
         return
     published = Published(root, header)
@@ -200,8 +204,10 @@ def settle(root: Location) -> None:
     for name in waiting:
         homes[name].remove()
         published.place(name).move_array(homes[name])
+        ticket.check()
     replaced = set(header["settling"]["replaced"]) & set(STORE_KINDS[published.kind].members)
     _sweep(root, {*replaced, DRAFTS}, _paths_of(published.manifest))
+    ticket.check()
     write_header(root, {name: header[name] for name in header if name != "settling"})
 
 
