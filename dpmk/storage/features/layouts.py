@@ -43,12 +43,11 @@ class _FlatStore(FeatureStore):
         self._adopt(features)
         self._rows = RowReader(features, self._place("features"))
         self.chunk_features = self._rows.chunk_rows
-        # While sets are being appended, only those of the last finished write are shown.
-        writing = self.header.get("writing")
-        shown = slice(writing["whole_sets"] + 1 if writing else None)
+        is_growing = self._n_shown is not None
+        shown = slice(None if self._n_shown is None else self._n_shown + 1)
         self._offsets = read_selection(offsets, shown).astype(np.int64)
         self.sizes = np.diff(self._offsets)
-        self._check_offsets(None if writing else features.shape[0])
+        self._check_offsets(None if is_growing else features.shape[0])
 
     def _place(self, name: str) -> Location:
         return self._published.place(name) if self._published else self.location / name
@@ -208,11 +207,7 @@ def open_store(path: "PathLike | FeatureStore") -> FeatureStore:
 
 def open_first_sets(location: Location, n_sets: int) -> FeatureStore:
     """The sets that a writer has saved so far, finished or not."""
-    header = {"kind": "features", "finished": None, "writing": {"whole_sets": n_sets}}
-    lineage = (read_header(location) or {}).get("lineage")
-    return _FlatStore(
-        location, Published(location, header | {"lineage": lineage}), location / METADATA
-    )
+    return _FlatStore(location, Published.find(location), location / METADATA, n_sets)
 
 
 def _checked(layout: Any, location: Location, published: Any, mark: Location) -> FeatureStore:

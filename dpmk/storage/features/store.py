@@ -29,10 +29,19 @@ class FeatureStore(Sets):
     chunk_features: int
     """How many features are decoded at once, however few are asked for."""
 
-    def __init__(self, location: Location, published: Published | None, mark: Location) -> None:
+    def __init__(
+        self,
+        location: Location,
+        published: Published | None,
+        mark: Location,
+        n_sets: int | None = None,
+    ) -> None:
         self.location, self._published = location, published
         self.header = published.header if published else {}
         self.extraction = self.header.get("extraction")
+        # While sets are being appended, only those of the last finished write are shown.
+        writing = self.header.get("writing") or {}
+        self._n_shown = writing.get("whole_sets") if n_sets is None else n_sets
         self._mark, self._mark_stamp = mark, mark.stamp()
         self._open()
         self._state_when_opened = self._state()
@@ -139,7 +148,7 @@ class FeatureStore(Sets):
             if (array := self._member(name)) is None:
                 return None
             shape: tuple[int, ...] = getattr(array, "shape", ())
-            is_growing = self.header.get("writing") or self._mark.stamp() != self._mark_stamp
+            is_growing = self._n_shown is not None or self._mark.stamp() != self._mark_stamp
             is_longer = len(shape) == 1 and shape[0] > len(self)
             if shape != (len(self),) and not (is_growing and is_longer):
                 raise InputError(

@@ -83,10 +83,10 @@ class Publication:
         first = sum(name.startswith(f"{group}/") for name in self.manifest)
         self.manifest |= {f"{group}/{number}": blob for number, blob in enumerate(blobs, first)}
 
-    def preview(self, **facts: Any) -> Published:
+    def preview(self) -> Published:
         """The blobs so far, as readers will see them."""
         header = {"kind": self.kind, "finished": None, "manifest": self.manifest}
-        return Published(self.root, header | facts)
+        return Published(self.root, header)
 
     def note(self, **fields: Any) -> None:
         """Record progress in the header, leaving the published version as it is."""
@@ -176,13 +176,16 @@ def check_place(
         raise StoreError(
             f"{root} holds {foreign[0]}, which dpmk did not write. Move it or choose another path."
         )
-    with suppress(*[DamagedError] * overwrite):
+    try:
         published = Published.find(root)
-        if published and published.is_finished and not (overwrite or update):
-            cure = "Add to it with `append=True`, or replace" if kind == "features" else "Replace"
-            raise StoreError(f"{root} holds {a_store(kind)}. {cure} it with `overwrite=True`.")
-        return published
-    return None
+    except DamagedError:
+        if overwrite:
+            return None
+        raise
+    if published and published.is_finished and not (overwrite or update):
+        cure = "Add to it with `append=True`, or replace" if kind == "features" else "Replace"
+        raise StoreError(f"{root} holds {a_store(kind)}. {cure} it with `overwrite=True`.")
+    return published
 
 
 def settle(ticket: Ticket) -> None:
