@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from dpmk.blocks import group_into_blocks
 from dpmk.metric.applying import Metric
 from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
@@ -18,6 +19,7 @@ from dpmk.storage.index import Catalogue
 
 # For each candidate that is reranked. Each stage then loses a like share of the neighbours.
 _SHORTLISTED, _SCANNED = 12, 96
+_MOST_CANDIDATES_HELD = 2**14  # where signatures cannot be kept; a batch shares its reads
 _BYTES_BY_SET = 3  # for each stored byte, since every set then has its own copy of each key
 
 
@@ -58,9 +60,8 @@ class HashedSearch:
 
     def _search_part(self, queries: Queries, k: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         sets, candidates = split(queries.signatures), self.candidates(queries, count)
-        signatures = self._signatures(np.unique(candidates))
 
-        def rerank(row: int) -> np.ndarray:
+        def rerank(signatures: dict[int, SetSignature], row: int) -> np.ndarray:
             (query,) = [queries.signatures] if len(sets) == 1 else regroup([sets[row]])
             matcher = Matcher(self._catalogue.recipe.grids, build_panels([query]))
             others = regroup([signatures[one] for one in candidates[row].tolist()], among=sets[row])
@@ -70,14 +71,15 @@ class HashedSearch:
                 tile = self._metric.map.scores(tile, *sides)
             return tile[0]
 
-        scores = map_on_threads(rerank, range(len(sets)), self._n_threads)
-        best, rows = (
-            BestNeighbours(len(sets), k),
-            np.arange(len(sets), dtype=np.int32).repeat(count),
-        )
-        best.offer(
-            Candidates(rows, np.concatenate(candidates, dtype=np.int32), np.concatenate(scores))
-        )
+        scores: list[np.ndarray] = []
+        for batch in group_into_blocks(([count] * len(sets), _MOST_CANDIDATES_HELD)):
+            work = partial(rerank, self._signatures(np.unique(candidates[batch])))
+            scores += map_on_threads(work, range(len(sets))[batch], self._n_threads)
+            del work  # so that two batches are never held
+        rows = np.arange(len(sets), dtype=np.int32).repeat(count)
+        columns = np.concatenate(candidates, dtype=np.int32)
+        best = BestNeighbours(len(sets), k)
+        best.offer(Candidates(rows, columns, np.concatenate(scores)))
         return best.ranked()
 
     def _signatures(self, rows: np.ndarray) -> dict[int, SetSignature]:
@@ -87,11 +89,8 @@ class HashedSearch:
         owners = store.partition_of(rows)
 
         def read(owner: int) -> None:
-            own = (
-                rows[owners == owner]
-                if self._kept is None
-                else np.array(store.partitions[owner].sets)
-            )
+            whole = np.array(store.partitions[owner].sets)
+            own = rows[owners == owner] if self._kept is None else whole
             found.update(zip(own.tolist(), store.of_rows(own), strict=True))
 
         map_on_threads(read, np.unique(owners), self._n_threads)
@@ -104,6 +103,5 @@ class HashedSearch:
 
 def fits(catalogue: Catalogue, memory: float) -> bool:
     """Whether hashing can keep all of an index's signatures in so many bytes."""
-    return (
-        _BYTES_BY_SET * sum(part.blob["bytes"] for part in catalogue.signatures.partitions) < memory
-    )
+    n_bytes = sum(part.blob["bytes"] for part in catalogue.signatures.partitions)
+    return _BYTES_BY_SET * n_bytes < memory

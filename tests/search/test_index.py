@@ -155,7 +155,8 @@ def test_hashing_reads_only_its_candidates_partitions(index, tmp_path):
     assert found.positions.tolist() == [[0], [1]]
 
 
-def test_hashing_needs_no_memory_for_signatures(index, matrix):
+def test_hashing_needs_no_memory_for_signatures(index, matrix, monkeypatch):
+    monkeypatch.setattr("dpmk.search.hashed._MOST_CANDIDATES_HELD", 1400)  # two batches
     found = dpmk.open_index(index.location, memory=0).search(QUERIES[:3], 7, "hash", candidates=700)
     np.testing.assert_array_equal(found, best_of(matrix[:3], 7))
 
