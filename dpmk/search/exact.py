@@ -90,11 +90,9 @@ class ExactSearch:
 
     def _stream(self, block: slice, queries: Signatures) -> np.ndarray:
         """Panels that serve only a few queries are not worth building: the queries get them."""
-        matcher, read = (
-            Matcher(self._grids, build_panels([queries])),
-            self._catalogue.signatures.read,
-        )
-        return np.vstack([matcher.values(read(part)) for part in self._partitions[block]]).T.copy()
+        matcher = Matcher(self._grids, build_panels([queries]))
+        parts = map(self._catalogue.signatures.read, self._partitions[block])
+        return np.vstack([matcher.values(part) for part in parts]).T.copy()
 
     def _embeddings(self, block: slice) -> Any:
         return self._catalogue.table("embeddings", block) if self._metric else None

@@ -57,16 +57,12 @@ class MatrixOutput(Output):
     task = staticmethod(write_tile)
 
     def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
-        if not (self._workspace.chunks.array / METADATA).exists():
-            self._workspace.chunks.write_metadata()
-        doubtful = self.done()
-        if self._journal.finished not in (
-            None,
-            self._plan,
-        ):  # growth must not read the whole matrix
-            doubtful &= ~(
-                self._journal.done_before(self._plan) & self._workspace.chunks.of_full_size()
-            )
+        chunks, doubtful = self._workspace.chunks, self.done()
+        if not (chunks.array / METADATA).exists():
+            chunks.write_metadata()
+        is_growing = self._journal.finished not in (None, self._plan)
+        if is_growing:  # which must not cost a read of the whole matrix
+            doubtful &= ~(self._journal.done_before(self._plan) & chunks.of_full_size())
         places, step = np.argwhere(doubtful).tolist(), _CHUNKS_CHECKED_PER_TASK
         tasks = [places[start : start + step] for start in range(0, len(places), step)]
         for n_done, _ in enumerate(run_tasks(cluster, check_chunks, shared, tasks), 1):
