@@ -39,6 +39,7 @@ from .metric.learning import learn_metric as learn_metric
 from .pyramid.bounds import best_n_components as best_n_components
 from .pyramid.bounds import distortion_bound as distortion_bound
 from .pyramid.cost import matching_cost as matching_cost
+from .pyramid.feature_set import FeatureSet as FeatureSet
 from .pyramid.grids.base import Grids as Grids
 from .search.building import build_index as build_index
 from .search.index import Found as Found

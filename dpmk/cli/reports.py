@@ -41,6 +41,26 @@ def measure_fields(measures: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def score_table(
+    styles: Mapping[str, tuple[str, str]],
+    measures: Mapping[str, Any],
+    interval: Mapping[str, Sequence[float]],
+    baseline: Mapping[str, Any] | None,
+    chance: Mapping[str, Any],
+) -> list[str]:
+    """Each measure beside its interval, pooling's and chance's. `styles` has titles and formats."""
+
+    def cells(name: str, title: str, style: str) -> list[str]:
+        values = [of.get(name) if of else None for of in (measures, baseline, chance)]
+        own, *others = ("" if value is None else format(value, style) for value in values)
+        return [title, own, " to ".join(format(v, style) for v in interval.get(name, ())), *others]
+
+    rows = [cells(name, *shown) for name, shown in styles.items() if measures.get(name) is not None]
+    header = ["", "Score", "95% interval", "Mean pooling", "Chance"]
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    return ["", *table_lines(zip(*columns, strict=True), "<" + ">" * (len(columns) - 1))]
+
+
 def left_out(counts: Mapping[str, int]) -> Text:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count) or None
 

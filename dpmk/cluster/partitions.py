@@ -14,6 +14,7 @@ from dpmk.progress import Progress
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import hash_sets, read_finite
 from dpmk.pyramid.signing.signatures import Signatures, sign
+from dpmk.pyramid.summaries import Summaries, summarise_sets
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location
@@ -37,6 +38,10 @@ class Piece:
 
     def sign(self, grids: Grids) -> Signatures:
         return sign(grids, self.store, self.sets, self.features)
+
+    def summarise(self) -> Summaries:
+        sizes = self.store.sizes[self.sets.start : self.sets.stop]
+        return summarise_sets(self.features, sizes, self.hashes)
 
     def sign_into(self, root: Location, grids: Grids) -> tuple[Entry, Signatures | None]:
         """Add its signatures to a store, and give them too, unless it has them whole already."""

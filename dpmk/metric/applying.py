@@ -7,6 +7,7 @@ import numpy as np
 
 from dpmk.columns import are_positions, is_among
 from dpmk.errors import InputError
+from dpmk.labels.copies import are_copies
 from dpmk.metric.linear_map import LinearMap
 from dpmk.pyramid.matching.matrix import Columns
 from dpmk.pyramid.signing.signatures import Signatures
@@ -39,13 +40,13 @@ class Metric:
         return self.map.embed(kernel), (kernel == 1).any(axis=1)
 
     def has_seen(
-        self, hashes: np.ndarray | None, ids: np.ndarray, groups: np.ndarray | None
+        self, fingerprints: np.ndarray | None, ids: np.ndarray, groups: np.ndarray | None
     ) -> np.ndarray:
-        """Which sets gave their labels, or share a group with one that did."""
+        """Which sets gave their labels, or are a copy or a group-mate of one that did."""
         values = self.record.values
         seen = np.zeros(len(ids), bool)
-        if hashes is not None:
-            seen |= np.isin(hashes, values["seen_hashes"])
+        if fingerprints is not None:
+            seen |= are_copies(fingerprints, values["seen_hashes"])
         if "seen_ids" in values and not are_positions(ids):
             seen |= is_among(ids, values["seen_ids"])
         if "seen_groups" in values and groups is not None:
@@ -119,4 +120,4 @@ def _embed_rows(result: Result, metric: Metric) -> tuple[np.ndarray, np.ndarray]
     else:
         pieces = [metric.embed([part]) for part in result.signatures()]
     embeddings, is_copy = (np.concatenate(own)[: len(result)] for own in zip(*pieces, strict=True))
-    return embeddings, is_copy | metric.has_seen(hashes, result.ids, result.groups)
+    return embeddings, is_copy | metric.has_seen(result.fingerprints, result.ids, result.groups)

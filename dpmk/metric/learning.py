@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from dpmk.checks import whole_number
-from dpmk.columns import NO_CODE, are_positions, as_text, encode
+from dpmk.columns import are_positions, as_text, encode
 from dpmk.errors import InputError
+from dpmk.labels.copies import whole_groups
 from dpmk.labels.joining import Labels, labels_for
 from dpmk.labels.tables import naming_table, read_rows
 from dpmk.metric.applying import Metric, apply_metric
@@ -95,10 +96,7 @@ def _check_job(gram: Gram, out: Location, holdout: float, overwrite: bool) -> No
 def _supervision(
     gram: Gram, labels: np.ndarray | None, groups: np.ndarray | None, pairs: Any
 ) -> Supervision:
-    # Copies of a set must stay on one side of a split, as a group does.
-    copies = np.unique(gram.hashes, return_inverse=True)[1]
-    codes = np.full(len(gram), NO_CODE) if groups is None else encode(groups)[1][0]
-    codes = np.unique(np.where(codes == NO_CODE, copies, codes + len(gram)), return_inverse=True)[1]
+    codes = whole_groups(groups, gram.fingerprints)
     if pairs is not None:
         return ByPairs(_read_pairs(pairs, gram), codes)
     if labels is None:
@@ -136,7 +134,7 @@ def _read_pairs(source: Any, gram: Gram) -> Pairs:
 
 
 def _names_of_seen(gram: Gram, groups: np.ndarray | None, is_seen: np.ndarray) -> dict[str, Any]:
-    names = {"seen_hashes": gram.hashes[is_seen]}
+    names = {"seen_hashes": gram.fingerprints[is_seen]}
     if not are_positions(gram.ids):
         names["seen_ids"] = gram.ids[is_seen]
     if groups is not None:

@@ -10,6 +10,7 @@ import xxhash
 
 from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
+from dpmk.pyramid.feature_set import describe_extras, extras_of, join_features, with_extras
 
 REAL_KINDS = "biuf"
 
@@ -19,10 +20,13 @@ class Sets(Sequence[np.ndarray]):
 
     sizes: np.ndarray
     dimension: int
+    n_coordinates = 0
+    """Of each feature's position, or 0 if they have none."""
+    is_weighted = False
 
     @abstractmethod
     def read(self, start: int, stop: int) -> np.ndarray:
-        """The features of sets start to stop, end to end."""
+        """The features of sets start to stop, end to end; a `FeatureSet` if they carry extras."""
 
     def name(self, position: int) -> str:
         """What messages call a set."""
@@ -59,6 +63,11 @@ class SetsInMemory(Sets):
         self.dimension = widths[np.argmax(self.sizes > 0)] if widths else 0
         for position in np.flatnonzero((self.sizes > 0) & (np.array(widths) != self.dimension)):
             check_dimension(widths[position], self.dimension, self.name(int(position)))
+        filled = np.flatnonzero(self.sizes).tolist()
+        if filled:
+            self.n_coordinates, self.is_weighted = carried = carried_by(self._arrays[filled[0]])
+        for position in filled:
+            check_carried(carried_by(self._arrays[position]), carried, self.name(position))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return join_sets(self._arrays[start:stop], self.dimension)
@@ -87,7 +96,21 @@ def as_set(values: Any, name: str) -> np.ndarray:
             f"{name} has shape {array.shape}, but a set is (features, dimension). "
             "Use reshape(-1, 1) for one-dimensional features."
         )
-    return array
+    return with_extras(array, **extras_of(values))
+
+
+def carried_by(features: np.ndarray) -> tuple[int, bool]:
+    """How many coordinates the features' positions have, and whether they have weights."""
+    extras = extras_of(features)
+    return extras["positions"].shape[1] if "positions" in extras else 0, "weights" in extras
+
+
+def check_carried(found: tuple[int, bool], expected: tuple[int, bool], name: str) -> None:
+    if found != expected:
+        raise InputError(
+            f"{name} has {describe_extras(*found)}, but the sets before it have "
+            f"{describe_extras(*expected)}."
+        )
 
 
 def join_sets(arrays: Sequence[np.ndarray], dimension: int) -> np.ndarray:
@@ -95,14 +118,18 @@ def join_sets(arrays: Sequence[np.ndarray], dimension: int) -> np.ndarray:
     filled = [array for array in arrays if len(array)]
     if len(filled) == 1:
         return filled[0]
-    return np.concatenate(filled) if filled else np.empty((0, dimension))
+    return join_features(filled) if filled else np.empty((0, dimension))
 
 
 def hash_sets(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each set's values, as stored. An empty set's is 0."""
+    """A 64-bit hash of each set's values, as stored, and of its extras. An empty set's is 0."""
     seed = xxhash.xxh32_intdigest(f"{features.dtype.str}{features.shape[1]}".encode())
-    sets = np.split(np.ascontiguousarray(features), np.cumsum(sizes)[:-1])
-    hashes = [xxhash.xxh3_64_intdigest(values.data, seed) if len(values) else 0 for values in sets]
+    hashes = [seed] * len(sizes)
+    for array in (features, *extras_of(features).values()):
+        sets = zip(
+            np.split(np.ascontiguousarray(array), np.cumsum(sizes)[:-1]), hashes, strict=True
+        )
+        hashes = [xxhash.xxh3_64_intdigest(own.data, seed) if len(own) else 0 for own, seed in sets]
     return np.array(hashes, np.uint64)
 
 
@@ -112,6 +139,7 @@ def check_dimension(found: int, expected: int, name: str) -> None:
 
 
 def first_non_finite_row(features: np.ndarray) -> int | None:
+    features = np.asarray(features)
     if features.dtype.kind != "f" or not features.size:
         return None
     if features.dtype == np.float16:  # NumPy compares halves one at a time; their bits are faster

@@ -15,7 +15,7 @@ from dpmk.cluster.connect import ClientLike, Cluster, connect
 from dpmk.cluster.gram.forecast import Forecast
 from dpmk.cluster.gram.job import Job
 from dpmk.cluster.gram.outputs import MatrixOutput, NeighboursOutput, Output
-from dpmk.cluster.gram.tasks import Workspace, sign_piece
+from dpmk.cluster.gram.tasks import Signed, Workspace, sign_piece
 from dpmk.cluster.gram.tiling import Tiling, choose_tiling
 from dpmk.cluster.partitions import in_order, map_partitions
 from dpmk.cluster.window import broadcast, run_tasks
@@ -24,12 +24,11 @@ from dpmk.errors import DamagedError, StoreError
 from dpmk.progress import Progress
 from dpmk.storage.files.arrays import METADATA, digest_of
 from dpmk.storage.files.location import remove_all
-from dpmk.storage.publishing.entries import Entry
 from dpmk.storage.publishing.publication import Publication, publishing
 from dpmk.storage.results.gram import open_result
 from dpmk.storage.results.journal import RESULT_KINDS, Journal, Plan
 from dpmk.storage.results.result import Result, RunReport
-from dpmk.storage.signatures import Partition, bytes_per_set, partitions_of
+from dpmk.storage.signatures import bytes_per_set, partitions_of
 
 _MOST_ROUNDS = 3
 
@@ -63,7 +62,7 @@ class _Run:
     def finish(self, started: float) -> RunReport:
         job, signing_started = self.job, time.perf_counter()
         hashes, signed = in_order(self._sign())
-        partitions = partitions_of(blob for blob, _ in signed)
+        partitions = partitions_of(part.signatures for part in signed)
         plan = replace(job.plan, sets=digest_of(job.grids.digest, hashes))
         journal = self._claim(plan, hashes)
 
@@ -74,13 +73,13 @@ class _Run:
         tiling = choose_tiling(plan, bytes_per_set(workspace.columns), job.tile_size, self.cluster)
         n_computed = self._compute_tiles(workspace, output, tiling)
         output.close()
-        self._commit(plan, hashes, partitions)
+        self._commit(plan, hashes, signed)
 
         finished = time.perf_counter()
         return RunReport(
             tiles_computed=n_computed,
             tiles_reused=max(tiling.n_tiles - n_computed, 0),
-            signatures_computed=sum(blob["sets"] for blob, is_new in signed if is_new),
+            signatures_computed=sum(part.signatures["sets"] for part in signed if part.is_new),
             seconds={
                 "signatures": tiles_started - signing_started,
                 "tiles": finished - tiles_started,
@@ -88,7 +87,7 @@ class _Run:
             },
         )
 
-    def _sign(self) -> Iterator[tuple[range, np.ndarray, tuple[Entry, bool]]]:
+    def _sign(self) -> Iterator[tuple[range, np.ndarray, Signed]]:
         """Stops at the first set that is not as the finished result knew it."""
         job, known = self.job, np.empty(0, np.uint64)
         if job.earlier and self.publication.earlier:
@@ -140,13 +139,15 @@ class _Run:
             remove_all([journal.note("damaged", subject) for subject in damaged])
         raise StoreError(f"Chunks keep disappearing from {journal.root}. Check its storage.")
 
-    def _commit(self, plan: Plan, hashes: np.ndarray, partitions: list[Partition]) -> None:
+    def _commit(self, plan: Plan, hashes: np.ndarray, signed: list[Signed]) -> None:
         store, against, publication = self.job.store, self.job.against, self.publication
         for name in COLUMNS:
             publication.write(name, getattr(store, name), ("row",))
             publication.write(f"column_{name}", getattr(against, name, None), ("column",))
         publication.write("sets/hashes", hashes)
-        publication.add_blobs("signatures", (part.blob for part in partitions))
+        publication.write("sets/fingerprints", np.vstack([part.fingerprints for part in signed]))
+        publication.add_blobs("signatures", (part.signatures for part in signed))
+        publication.add_blobs("means", (part.means for part in signed))
         before = publication.header
         is_continued = self.job.earlier or before.get("plan") == plan.record()
         store.check_unchanged()

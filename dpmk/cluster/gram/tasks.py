@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
 from dpmk.pyramid.matching.panels import Panels, build_panels
 from dpmk.pyramid.matching.tiles import Matcher, transpose_into
 from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location
-from dpmk.storage.publishing.entries import Entry
+from dpmk.storage.publishing.entries import Entry, find_blob, write_blob
 from dpmk.storage.publishing.lock import overtaken
 from dpmk.storage.publishing.published import Published
 from dpmk.storage.results.chunks import GramChunks
@@ -31,9 +32,20 @@ from dpmk.storage.signatures import (
 _CACHED_SIGNATURE_BYTES = 96 * 2**20
 
 
-def sign_piece(root: Location, grids: Grids, piece: Piece) -> tuple[Entry, bool]:
-    blob, signatures = piece.sign_into(root, grids)
-    return blob, signatures is not None
+class Signed(NamedTuple):
+    """What a partition's worker wrote or found in the result, and its sets' fingerprints."""
+
+    signatures: Entry
+    is_new: bool
+    means: Entry
+    fingerprints: np.ndarray
+
+
+def sign_piece(root: Location, grids: Grids, piece: Piece) -> Signed:
+    (blob, signatures), summaries = piece.sign_into(root, grids), piece.summarise()
+    path = f"means/{digest_of(piece.hashes)}"
+    means = find_blob(root, path) or write_blob(root, path, summaries.means)
+    return Signed(blob, signatures is not None, means, summaries.fingerprints)
 
 
 @dataclass

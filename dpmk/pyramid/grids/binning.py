@@ -11,7 +11,7 @@ import numpy as np
 
 from dpmk.pyramid.grids.parameters import MAX_LEVELS
 from dpmk.pyramid.native import simd
-from dpmk.pyramid.native.jit import aligned_zeros, compiled, inlined, read_only
+from dpmk.pyramid.native.jit import aligned_zeros, as_readable, compiled, inlined, read_only
 from dpmk.pyramid.native.keys import random_words
 
 # Twelve running sums, of two registers by six components, fit every CPU's registers.
@@ -60,17 +60,13 @@ def bin_keys(binner: Binner, features: np.ndarray, n_levels: int) -> tuple[np.nd
     """Keys (H, levels, features), and the first row too large to bin or else ALL_BINNED."""
     (n_pyramids, k), d = binner.shifts.shape, len(binner.centre)
     keys = np.empty((n_pyramids, n_levels, -(-len(features) // LANES) * LANES), np.int64)
-    if features.dtype == np.float16:
-        features = features.view(np.uint16)
-    elif features.dtype not in (np.uint8, np.float32):
-        features = features.astype(np.float64, copy=False)
     scratch = (
         aligned_zeros((d, LANES), np.float64),
         aligned_zeros((d + 1, LANES), np.float32),
         aligned_zeros((k + COMPONENTS_AT_ONCE, LANES), np.float32),
         aligned_zeros((k, LANES), np.int64),
     )
-    bad_row = _bin_features(read_only(features), binner, scratch, keys)
+    bad_row = _bin_features(as_readable(features), binner, scratch, keys)
     return keys.view(np.uint64), bad_row
 
 

@@ -38,6 +38,15 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def as_readable(features: np.ndarray) -> np.ndarray:
+    """Features in a dtype that `simd.load_real` takes, with the same values."""
+    if features.dtype == np.float16:
+        features = features.view(np.uint16)
+    elif features.dtype not in (np.uint8, np.float32):
+        features = features.astype(np.float64, copy=False)
+    return read_only(features)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize

@@ -155,6 +155,17 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     return result(vector, dtype), generate
 
 
+@intrinsic
+def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits as another type of the same width."""
+    result = Vector(dtype.instance_type, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector, dtype), generate
+
+
 def _define_operator(symbol: Any, integer: str, real: str) -> None:
     @type_callable(symbol)
     def _type(_: Any) -> Any:
@@ -202,14 +213,18 @@ floor = _llvm_function("floor")
 absolute = _llvm_function("fabs")
 sqrt = _llvm_function("sqrt")
 unsigned_min = _llvm_function("umin")
+unsigned_max = _llvm_function("umax")
 multiply_add = _llvm_function("fmuladd")  # fused on some CPUs only: never for an exact value
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of a float32 vector's lanes, in whatever order is fastest."""
+    """The sum of a vector's lanes, of integers or float32, in whatever order is fastest."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(vector.dtype, types.Integer):
+            whole = args[0].type.element
+            return _call(builder, f"vector.reduce.add.v{vector.lanes}{whole}", whole, [args[0]])
         name, real = f"vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()
         return _call(builder, name, real, [real(-0.0), args[0]], fastmath=("reassoc",))
 

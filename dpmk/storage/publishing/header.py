@@ -24,7 +24,7 @@ class Kind(NamedTuple):
 _JOB = Kind(
     (
         *("gram", "neighbours", "scores", *COLUMNS, *(f"column_{name}" for name in COLUMNS)),
-        *("grids", "signatures", "sets", "plans", "progress"),
+        *("grids", "signatures", "means", "sets", "plans", "progress"),
     ),
     "Run its `compute_gram` again to resume.",
     "Run its `compute_gram` again to mend it.",

@@ -44,6 +44,20 @@ class Result:
     def grids(self) -> Grids:
         return self.published.read("grids")
 
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        """Of each row, to tell copies by."""
+        found = self.published.latest().get("sets/fingerprints")
+        return self.hashes[:, None] if found is None else found[: len(self)]
+
+    def means(self) -> np.ndarray | None:
+        """Each row's mean feature. A result of format 1 has none until its job is run again."""
+        published = self.published.latest()
+        if not (names := published.names("means")):
+            return None
+        content = np.concatenate([published.read(name) for name in names])
+        return content.view(np.float64).reshape(-1, self.grids.dimension)[: len(self)]
+
     def signatures(self) -> SignatureStore:
         """Those of the rows. If the result has grown since it was opened, further ones follow."""
         return SignatureStore(self.published.latest())
