@@ -43,7 +43,9 @@ STAGES = {
     ),
     "verify": Stage("info {gram} --verify", "verify({gram!r})"),
     "retrieve": Stage(
-        "retrieve --gram {gram}", "evaluate_retrieval({gram!r})", _MATRIX + _RETRIEVE
+        "retrieve --gram {gram} --own-group",
+        "evaluate_retrieval({gram!r}, other_groups=False)",
+        _MATRIX + _RETRIEVE,
     ),
     "svm, C = 10": Stage(
         "svm --gram {gram} -C 10", "cross_validate_svm({gram!r}, C=10)", _MATRIX + _SVM

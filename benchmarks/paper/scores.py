@@ -76,7 +76,7 @@ def score(collection: Collection, matrix: np.ndarray) -> dict[str, float]:
 
 
 def retrieval(matrix: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
-    """As `dpmk retrieve`: the mean average precision, and precision at each percent of recall."""
+    """As `dpmk retrieve --own-group`: the mAP, and precision at each percent of recall."""
     queries = []
     for position, row in enumerate(matrix):
         others, is_hit = np.delete(row, position), np.delete(classes, position) == classes[position]

@@ -1,6 +1,6 @@
 """`dpmk retrieve`: a set's neighbours, everyone's, or how good they are."""
 
-from collections.abc import Iterator
+import logging
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,7 +10,10 @@ from dpmk.cli import reports
 from dpmk.cli.labels import Labels
 from dpmk.cli.options import Json, Metric, Text
 from dpmk.cli.output import print_result, show_progress, table_lines
+from dpmk.cli.retrieval_report import print_scores
 from dpmk.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def retrieve(
@@ -39,8 +42,18 @@ def retrieve(
         Text, Option(metavar="DIR", help="Where the contact sheet's images are now.")
     ] = None,
     other_groups: Annotated[
-        bool, Option("--other-groups", help="Score a query on sets outside its own group only.")
+        bool | None,
+        Option(
+            "--other-groups/--own-group",
+            help="Score a query without its own group and its copies (default), or with them.",
+        ),
+    ] = None,
+    expand: Annotated[
+        bool, Option("--expand", help="Let each query's five best neighbours join it.")
     ] = False,
+    expand_by: Annotated[
+        int | None, Option(metavar="N", help="As --expand, with N neighbours.")
+    ] = None,
     metric: Metric = None,
     as_json: Json = False,
 ) -> None:
@@ -49,7 +62,8 @@ def retrieve(
 
     if len(gram) > 1 and (query is not None or out or matrix_plot):
         raise InputError("--query, --out and --matrix-plot take a single --gram.")
-    if other_groups and query is not None:
+    joining = expand if expand_by is None else expand_by
+    if other_groups and query is not None and not joining:
         raise InputError("--other-groups belongs to scoring. Drop it, or drop --query.")
     results = [open_result(path) for path in gram]
     reports.check_outputs(out, plot, matrix_plot, inputs=[*results, labels, metric])
@@ -59,9 +73,10 @@ def retrieve(
     scores, files = [], {"out": out, "plot": plot, "matrix_plot": matrix_plot}
     with show_progress() as progress:
         options = {"labels": labels, "metric": metric, "progress": progress}
+        options |= {"other_groups": other_groups is not False, "expand": joining}
         if query is None:
             is_wanted = bool(plot or not out or other_groups)
-            scores = _score(results, k, is_wanted, other_groups=other_groups, **options)
+            scores = _score(results, k, is_wanted, **options)
         if query is not None or out:
             ranking = dpmk.rank_neighbours(results[0], query, k, **options)
     if out:
@@ -73,18 +88,21 @@ def retrieve(
         return
     if plot:
         dpmk.plot_precision_recall(scores, plot)
-    _print_scores(scores, files, as_json)
+    print_scores(scores, results, files, as_json)
 
 
 def _score(results: list[Any], top: int, is_wanted: bool, **options: Any) -> list[Any]:
     """An export is scored too, but must not fail for want of classes."""
-    from dpmk.evaluate.retrieval.scoring import DEFAULT_KS, NothingToScoreError, evaluate_retrieval
+    from dpmk.evaluate.retrieval.judging import NothingToScoreError
+    from dpmk.evaluate.retrieval.scoring import DEFAULT_KS, evaluate_retrieval
 
     try:
         return [evaluate_retrieval(one, ks=(*DEFAULT_KS, top), **options) for one in results]
-    except NothingToScoreError:
+    except NothingToScoreError as error:
         if is_wanted:
             raise
+        if options["labels"] or results[0].labels is not None:
+            log.info(f"Nothing is scored. {error}")
         return []
 
 
@@ -99,58 +117,3 @@ def _print_neighbours(ranking: Any, files: dict[str, Text], as_json: bool) -> No
     table = table_lines([("Rank", "Score", "Id", "Label")[:n_shown], *rows], ">><<"[:n_shown])
     data = {"query": ranking.query_ids[0], "neighbours": neighbours, **files}
     print_result(as_json, data, {}, table)
-
-
-def _print_scores(scores: list[Any], files: dict[str, Text], as_json: bool) -> None:
-    every = [{n: v for n, v in vars(s).items() if n != "average_precision"} for s in scores]
-    if not scores:
-        print_result(as_json, {"map": None, **files}, {"Neighbours": files["out"]})
-    elif len(scores) == 1:
-        print_result(as_json, every[0] | files, _fields(scores[0], files), _by_class(scores[0]))
-    else:
-        print_result(as_json, every[0] | files | {"results": every}, {}, _by_gram(scores))
-
-
-def _fields(scores: Any, files: dict[str, Text]) -> dict[str, Text]:
-    reasons = {
-        "without a label": scores.n_unlabelled,
-        "alone in their class": scores.n_alone,
-        "seen by the metric": scores.n_seen_by_metric,
-    }
-    depth = f" (of the first {scores.depth} ranks)" if scores.depth else ""
-    return {
-        "Queries": f"{scores.n_queries:,} in {len(scores.per_class):,} classes",
-        "Left out": reports.left_out(reasons),
-        "Mean average precision": f"{scores.map:.3f}{depth}",
-        **{f"Precision at {k}": f"{value:.3f}" for k, value in scores.precision_at.items()},
-        "Neighbours": files["out"],
-        "Plot": files["plot"],
-        "Matrix plot": files["matrix_plot"],
-    }
-
-
-def _by_class(scores: Any) -> list[str]:
-    ks = list(scores.precision_at)
-    ranked = sorted(scores.per_class.items(), key=lambda item: -item[1]["map"])
-    return reports.class_table(_header("Class", ks), [_row(name, of, ks) for name, of in ranked])
-
-
-def _by_gram(scores: list[Any]) -> Iterator[str]:
-    from dpmk.evaluate.plots.scores import short_names
-
-    ks = sorted(set.intersection(*(set(one.precision_at) for one in scores)))
-    names = short_names([one.gram for one in scores])
-    rows = [
-        _row(name + (f" (to rank {one.depth})" if one.depth else ""), vars(one), ks)
-        for name, one in zip(names, scores, strict=True)
-    ]
-    return table_lines([_header("Gram", ks), *rows], "<" + ">" * (len(ks) + 2))
-
-
-def _header(first: str, ks: list[int]) -> list[str]:
-    return [first, "Queries", "mAP", *(f"P@{k}" for k in ks)]
-
-
-def _row(name: Any, means: dict[str, Any], ks: list[int]) -> list[Any]:
-    values = [means["map"], *(means["precision_at"][k] for k in ks)]
-    return [name, f"{means['n_queries']:,}", *(f"{value:.3f}" for value in values)]

@@ -12,6 +12,13 @@ from dpmk.evaluate.svm.validation import cross_validate_svm
 AWKWARD = [r"$\nocommand{$", "_hidden", "<b>&"]
 
 
+def test_pooling_and_chance_are_drawn_where_the_results_share_them(gram):
+    found = evaluate_retrieval(gram)
+    *_, pooling, chance = plots.plot_precision_recall([found, found]).axes[0].lines
+    assert pooling.get_ydata().mean() == pytest.approx(found.baseline["map"], abs=0.01)
+    assert chance.get_ydata()[0] == pytest.approx(27 / 87)
+
+
 def test_each_result_has_a_curve_under_its_own_name(gram, top_five, rectangle, tmp_path):
     results = [evaluate_retrieval(result) for result in (gram, top_five, rectangle)]
     named = dict(zip(AWKWARD, results, strict=True))

@@ -3,25 +3,18 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score
 
 import dpmk
 from dpmk.evaluate.retrieval.precision import score_ranking
 from dpmk.evaluate.retrieval.ranking import rank_neighbours
 from dpmk.evaluate.retrieval.scoring import evaluate_retrieval
-from tests.evaluate.stores import gram_with_values, small_kernel
-
-
-def precisions_by_sklearn(matrix, labels, column_labels, allowed):
-    return [
-        average_precision_score(column_labels[keep] == label, row[keep])
-        for row, label, keep in zip(matrix, labels, allowed, strict=True)
-    ]
+from tests.evaluate.slow_retrieval import precisions_by_sklearn
+from tests.evaluate.stores import gram_with_values, noisy_sets, small_kernel
 
 
 def test_average_precision_is_scikit_learns(gram):
     expected = precisions_by_sklearn(gram.to_numpy(), gram.labels, gram.labels, np.eye(90) == 0)
-    found = evaluate_retrieval(gram.location)
+    found = evaluate_retrieval(gram.location, other_groups=False)
     assert found.average_precision == pytest.approx(expected, abs=1e-12)
     assert found.map == pytest.approx(np.mean(expected), abs=1e-12)
     assert found.per_class["bee"]["map"] == pytest.approx(np.mean(expected[1::3]))
@@ -35,10 +28,51 @@ def test_a_rectangular_result_leaves_no_column_out(rectangle):
     assert evaluate_retrieval(rectangle).average_precision == pytest.approx(expected)
 
 
-def test_a_querys_own_group_can_be_left_out(gram):
+def test_a_querys_own_group_is_left_out(gram):
     allowed = gram.groups[:, None] != gram.groups
     expected = precisions_by_sklearn(gram.to_numpy(), gram.labels, gram.labels, allowed)
-    assert evaluate_retrieval(gram, other_groups=True).average_precision == pytest.approx(expected)
+    assert evaluate_retrieval(gram).average_precision == pytest.approx(expected)
+
+
+def test_copies_in_another_order_and_dtype_are_left_out_like_a_group(tmp_path):
+    sets, labels = noisy_sets(24)[3:], np.arange(42) % 3
+    copies = [features[::-1].astype(np.float32) for features in sets]
+    for name, content in {"sets": sets, "copies": copies, "both": sets + copies}.items():
+        dpmk.write_store(tmp_path / name, content, labels=labels[: len(content)])
+    square = dpmk.compute_gram(tmp_path / "both", kernel=small_kernel())
+    reference = dpmk.compute_gram(tmp_path / "sets", kernel=small_kernel())
+    for result in (square, dpmk.compute_gram(tmp_path / "copies", against=reference)):
+        allowed = np.arange(len(result))[:, None] % 21 != np.arange(len(result)) % 21
+        expected = precisions_by_sklearn(result.to_numpy(), result.labels, result.labels, allowed)
+        found = evaluate_retrieval(result)
+        assert found.average_precision == pytest.approx(expected)
+        assert (found.n_groups, found.per_group) == (21, None)
+        assert evaluate_retrieval(result, other_groups=False).precision_at[1] == 1
+
+
+def test_each_group_has_its_scores(gram):
+    found = evaluate_retrieval(gram)
+    assert len(found.per_group) == 30
+    assert found.per_group["g7"]["n_queries"] == 3
+    assert found.per_group["g7"]["map"] == pytest.approx(found.average_precision[7::30].mean())
+
+
+def test_classes_of_one_group_are_refused_with_the_cure(gram):
+    with pytest.raises(dpmk.InputError, match="`other_groups=False`"):
+        evaluate_retrieval(gram, gram.groups)
+    assert evaluate_retrieval(gram, gram.groups, other_groups=False).n_queries == 90
+
+
+def test_lists_that_the_own_group_fills_are_counted(tmp_path, notes):
+    sizes = [4, 4, 2, 2, 1, 1, 1, 1]
+    sets = [one for one, size in zip(noisy_sets(11)[3:], sizes, strict=True) for _ in range(size)]
+    dpmk.write_store(tmp_path / "s", sets, labels=np.repeat([0, 1] * 4, sizes))
+    lists = dpmk.compute_neighbours(tmp_path / "s", kernel=small_kernel(), k=3)
+    found = evaluate_retrieval(lists)
+    assert (found.n_empty_lists, found.n_short_lists, found.n_queries) == (8, 4, 8)
+    assert "4 queries have fewer than 3" in notes.text
+    with pytest.raises(dpmk.InputError, match="Keep more neighbours"):
+        evaluate_retrieval(lists, [0] * 8 + [None] * 8)
 
 
 def test_unlabelled_and_lone_sets_are_left_out_and_counted(gram):
@@ -46,7 +80,7 @@ def test_unlabelled_and_lone_sets_are_left_out_and_counted(gram):
     labels[:10], labels[10] = np.nan, 7
     matrix, rest = gram.to_numpy()[11:, 10:], labels[10:]
     expected = precisions_by_sklearn(matrix, rest[1:], rest, np.eye(80)[1:] == 0)
-    found = evaluate_retrieval(gram, labels)
+    found = evaluate_retrieval(gram, labels, other_groups=False)
     assert (found.n_queries, found.n_unlabelled, found.n_alone) == (79, 10, 1)
     assert found.map == pytest.approx(np.mean(expected))
     assert list(found.per_class) == [-1, 0, 1]
@@ -71,9 +105,9 @@ def test_precision_at_k_is_the_mean_over_all_orders_of_tied_sets():
 def test_equal_sets_sorted_by_class_score_no_better_than_chance(tmp_path):
     dpmk.write_store(tmp_path / "s", [np.ones((3, 2))] * 40, labels=[0] * 30 + [1] * 10)
     chance = (30 * 29 + 10 * 9) / 40 / 39
-    whole = evaluate_retrieval(dpmk.compute_gram(tmp_path / "s"))
+    whole = evaluate_retrieval(dpmk.compute_gram(tmp_path / "s"), other_groups=False)
     assert [whole.map, *whole.precision_at.values()] == pytest.approx([chance] * 4)
-    cut = evaluate_retrieval(dpmk.compute_neighbours(tmp_path / "s", k=5))
+    cut = evaluate_retrieval(dpmk.compute_neighbours(tmp_path / "s", k=5), other_groups=False)
     assert max(cut.map, *cut.precision_at.values()) <= chance
 
 
@@ -86,10 +120,12 @@ def test_a_top_k_result_with_all_neighbours_scores_as_the_matrix(store, gram, ot
     )
     assert found.average_precision == pytest.approx(expected.average_precision, nan_ok=True)
     assert found.precision_at == pytest.approx(expected.precision_at)
+    assert found.chance["map"] == pytest.approx(expected.chance["map"])
+    assert found.baseline["map"] == pytest.approx(expected.baseline["map"])
 
 
 def test_a_top_k_result_is_scored_to_its_depth(top_five, gram):
-    found = evaluate_retrieval(top_five)
+    found = evaluate_retrieval(top_five, other_groups=False)
     hits = top_five.labels[top_five.positions] == top_five.labels[:, None]
     expected = (hits * hits.cumsum(axis=1) / np.arange(1, 6)).mean(axis=1)
     untied = (np.diff(top_five.scores) < 0).all(axis=1)

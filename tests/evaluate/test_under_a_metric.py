@@ -10,6 +10,7 @@ from dpmk.evaluate.svm.validation import cross_validate_svm
 from dpmk.labels.side_table import LabelTable
 from dpmk.metric.applying import apply_metric
 from dpmk.metric.learning import learn_metric
+from tests.evaluate.slow_retrieval import expanded
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,10 @@ def metric(gram, folder):
 
 
 def test_only_unseen_sets_are_queries(gram, metric):
-    learned, found = apply_metric(gram, metric), evaluate_retrieval(gram, metric=metric)
+    learned, found = (
+        apply_metric(gram, metric),
+        evaluate_retrieval(gram, metric=metric, other_groups=False),
+    )
     assert np.array_equal(np.isnan(found.average_precision), learned.seen)
     assert 0 < found.n_seen_by_metric == learned.seen.sum() == 90 - found.n_queries
     row = np.flatnonzero(~learned.seen)[-1]
@@ -46,6 +50,14 @@ def test_a_table_of_groups_keeps_the_kin_of_seen_sets_from_being_queries(
         found = evaluate_retrieval(result, table, metric=metric)
         assert found.n_seen_by_metric == plain.n_seen_by_metric + 1
         assert np.isnan(found.average_precision[np.isin(result.ids, kin)]).all()
+
+
+def test_queries_are_expanded_under_the_metric(gram, rectangle, metric):
+    among = apply_metric(gram, metric).to_numpy()
+    everything = np.ones(rectangle.shape, bool)
+    expected = expanded(apply_metric(rectangle, metric).to_numpy(), among, everything, 5)
+    found = rank_neighbours(rectangle, metric=metric, expand=True)
+    assert found.scores == pytest.approx(-np.sort(-expected)[:, :10], abs=1e-5)
 
 
 def test_only_unseen_sets_are_tested(gram, metric):

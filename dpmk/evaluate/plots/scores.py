@@ -9,7 +9,8 @@ import numpy as np
 
 from dpmk.columns import NO_CODE, as_numbers
 from dpmk.evaluate.plots.figures import caption, check_plot_destination, new_figure
-from dpmk.evaluate.retrieval.scoring import Retrieval, class_codes
+from dpmk.evaluate.retrieval.judging import class_codes
+from dpmk.evaluate.retrieval.scoring import Retrieval
 from dpmk.evaluate.similarities import ResultLike, Similarities
 from dpmk.evaluate.svm.predictions import Predictions
 from dpmk.labels.joining import Labels, labels_of_both
@@ -25,7 +26,10 @@ def plot_precision_recall(
     results: Retrieval | Sequence[Retrieval] | Mapping[str, Retrieval],
     path: "PathLike | None" = None,
 ) -> Any:
-    """One curve for each result of `evaluate_retrieval`. A mapping names them."""
+    """One curve for each result of `evaluate_retrieval`. A mapping names them.
+
+    Mean pooling and chance are drawn too, if they are the same for all the results.
+    """
     if isinstance(results, Mapping):
         names, curves = list(results), list(results.values())
     else:
@@ -36,12 +40,26 @@ def plot_precision_recall(
         for number, (name, curve) in enumerate(zip(names, curves, strict=True)):
             style = {"linestyle": _LINE_STYLES[number // 10 % 4], "marker": curve.depth and "."}
             lines += axes.plot(curve.recall, curve.precision, **style)
-            measure = f"mAP@{curve.depth}" if curve.depth else "mAP"
-            texts.append(f"{caption(name, 40)} ({measure} {curve.map:.3f})")
+            texts.append(_with_map(caption(name, 40), curve.map, curve.depth))
+        first = curves[0]
+        if (
+            first.baseline
+            and first.baseline_curve
+            and all(c.baseline == first.baseline for c in curves)
+        ):
+            lines += axes.plot(*first.baseline_curve, "--", color="black", linewidth=1)
+            texts.append(_with_map("Mean pooling", first.baseline["map"], first.depth))
+        if len(levels := {p for c in curves for p in c.chance["precision_at"].values()}) == 1:
+            lines.append(axes.axhline(*levels, linestyle=":", color="grey"))
+            texts.append("Chance")
         axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02))
         axes.grid(alpha=0.3)
         axes.legend(lines, texts)
     return figure
+
+
+def _with_map(name: str, value: float, depth: int | None) -> str:
+    return f"{name} (mAP{f'@{depth}' if depth else ''} {value:.3f})"
 
 
 def short_names(paths: Sequence[str]) -> list[str]:

@@ -43,16 +43,16 @@ def score_list(
     ks: np.ndarray,
     n_relevant: int,
     n_candidates: int,
+    is_tie_cut: bool,
 ) -> QueryScores:
     """From only the best few sets, best first. The curve has a point for each of `ranks`."""
     ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True)) + 1
     edges, found = np.append(0, ends), np.append(0.0, hits.cumsum()[ends - 1])
-    n_tied = edges[-1] - edges[-2]
-    if n_tied > 1 and len(scores) < n_candidates:
+    if is_tie_cut:
         # Which of the last tied sets made the list was up to the store's order. So they count for
         # no more than the list before them or, if that is empty, than chance.
         rate = found[-2] / edges[-2] if edges[-2] else n_relevant / n_candidates
-        found[-1] = min(found[-1], found[-2] + n_tied * rate)
+        found[-1] = min(found[-1], found[-2] + (edges[-1] - edges[-2]) * rate)
     average = np.diff(found) @ (found[1:] / ends) / min(n_relevant, len(scores))
     ks, ranks = np.minimum(ks, len(scores)), np.minimum(ranks, len(scores))
     at_ranks = np.interp(ranks, edges, found)

@@ -10,6 +10,8 @@ import numpy as np
 from dpmk.checks import whole_number
 from dpmk.columns import as_text, is_missing
 from dpmk.errors import InputError
+from dpmk.evaluate.retrieval.candidates import Candidates
+from dpmk.evaluate.retrieval.expansion import among_columns, blocks_of, expanded_blocks, n_joining
 from dpmk.evaluate.similarities import ResultLike, Similarities
 from dpmk.evaluate.spreadsheet import check_destination, write_csv
 from dpmk.labels.joining import Labels, labels_of_both
@@ -72,28 +74,39 @@ def rank_neighbours(
     *,
     labels: Labels = None,
     metric: Any = None,
+    expand: bool | int = False,
+    other_groups: bool = True,
     progress: Progress = silent,
 ) -> Ranking:
     """The `k` best neighbours of the set with the id `query`, or of every set, itself left out.
 
-    Of equal scores, the earlier set comes first.
+    Of equal scores, the earlier set comes first. The lists include a query's own group.
+    `expand` lets its best neighbours join it, and `other_groups` takes those from other groups.
     """
     similarities = Similarities(gram, metric)
     stored, values = similarities.stored, similarities.values
     n_others = len(stored.column_ids) - stored.is_square
     k = min(whole_number(k, "The number of neighbours", 1), n_others)
     rows = np.arange(len(stored)) if query is None else np.array([_find(stored, query)])
-    named = [side.labels for side in labels_of_both(stored, labels)]
-    if similarities.is_top_k:
+    sides = labels_of_both(stored, labels)
+    named = [side.labels for side in sides]
+    if n_neighbours := n_joining(expand):
+        among, candidates = (
+            among_columns(similarities, metric),
+            Candidates(stored, sides, other_groups),
+        )
+        blocks = expanded_blocks(values, among, rows, candidates, n_neighbours)
+    elif similarities.is_top_k:
         return Ranking(stored, rows, values.positions[rows, :k], values.scores[rows, :k], *named)
+    else:
+        blocks = values.row_blocks() if query is None else blocks_of(values, rows, values.shape[1])
     if len(rows) * k > MOST_NEIGHBOURS:
         raise InputError(f"That is over {MOST_NEIGHBOURS:,} neighbours in all. Lower `k`.")
     best, n_done = BestNeighbours(len(rows), max(k, 1)), 0
-    blocks = values.row_blocks() if query is None else [(rows, values.to_numpy(rows, None))]
     for block_rows, block in blocks:
         if stored.is_square:
             block[np.arange(len(block)), block_rows] = np.nan
-        best.offer_tile(block.astype(np.float32, copy=False), n_done, 0)
+        best.offer_tile(block, n_done, 0)
         n_done += len(block)
         if query is None:
             progress("neighbours", n_done, len(rows))

@@ -1,44 +1,73 @@
 """The paper's evaluation: each set is a query, and the sets of its class are the right answers."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dpmk.checks import whole_number
-from dpmk.columns import NO_CODE, as_numbers, encode
-from dpmk.errors import InputError
-from dpmk.evaluate.retrieval.precision import QueryScores, score_list, score_ranking
+from dpmk.columns import NO_CODE, encode
+from dpmk.evaluate.intervals import SHARE, intervals_of
+from dpmk.evaluate.retrieval.expansion import Blocks, among_columns, expanded_blocks, n_joining
+from dpmk.evaluate.retrieval.judging import Judge
+from dpmk.evaluate.retrieval.pooling import pooled_blocks
 from dpmk.evaluate.similarities import ResultLike, Similarities
-from dpmk.labels.joining import Labelling, Labels, labels_of_both
+from dpmk.labels.joining import Labels
 from dpmk.progress import Progress, silent
 
+log = logging.getLogger(__name__)
+
+Rankings: TypeAlias = Iterator[tuple[int, np.ndarray, np.ndarray]]
+"""Each query's row, the columns that it retrieves, and their scores."""
+
 DEFAULT_KS = (1, 5, 10)
-_MOST_FRACTIONAL_CLASSES = 20
-_ROWS_BETWEEN_REPORTS = 4096
-
-
-class NothingToScoreError(InputError):
-    """The labels allow no evaluation. Neighbours can still be listed."""
+_QUERIES_BETWEEN_REPORTS = 512
+_MOST_POOLED_PAIRS, _FEWEST_POOLED_QUERIES = 10**9, 1000
+# With these, intervals cover chance for about 95% of shuffled labels. Where queries are also each
+# other's answers, as in a square result, each pair counts twice.
+_MUTUAL_WIDENING, _ONE_WAY_WIDENING = 1.6, 1.1
 
 
 @dataclass(frozen=True)
 class Retrieval:
-    """Means over the queries. Of a top-k result, `map` covers only the first `depth` ranks."""
+    """Means over the queries. Of a top-k result, `map` covers only the first `depth` ranks.
+
+    `interval` (95%), `baseline` (mean pooling) and `chance` each hold `map` and `precision_at`.
+    """
 
     gram: str
     map: float
     precision_at: dict[int, float]
+    interval: dict[str, Any] | None
+    """None if all the queries are in one group."""
+    baseline: dict[str, Any] | None
+    """None if the sets' means cannot be read."""
+    chance: dict[str, Any]
+    pooling_wins: bool
+    """Whether the baseline has the higher `map`, on the queries that both were given."""
+    other_groups: bool
+    expand: int
     depth: int | None
     n_queries: int
+    n_baseline_queries: int
+    n_groups: int
+    """Among the queries. Copies share one, and a set without a group has its own."""
     n_unlabelled: int
     n_alone: int
     """Labelled sets that were no query, as there was no other set of their class to find."""
     n_seen_by_metric: int
+    n_empty_lists: int
+    """Sets that were no query, as their top-k list held nothing that they may retrieve."""
+    n_short_lists: int
+    """Queries whose top-k list held fewer such sets than the largest k."""
     per_class: dict[Any, dict[str, Any]] = field(repr=False)
+    per_group: dict[Any, dict[str, Any]] | None = field(repr=False)
     recall: np.ndarray = field(repr=False)
     precision: np.ndarray = field(repr=False)
+    baseline_curve: tuple[np.ndarray, np.ndarray] | None = field(repr=False)
+    """Mean pooling's recall and precision."""
     average_precision: np.ndarray = field(repr=False)
     """Of each set; NaN if it was no query."""
 
@@ -48,148 +77,163 @@ def evaluate_retrieval(
     labels: Labels = None,
     *,
     ks: Iterable[int] = DEFAULT_KS,
-    other_groups: bool = False,
+    other_groups: bool = True,
+    expand: bool | int = False,
     metric: Any = None,
     progress: Progress = silent,
 ) -> Retrieval:
-    """Score each labelled row's ranking of the labelled columns, itself left out.
+    """Score each labelled row's ranking of the labelled columns, beside mean pooling and chance.
 
     `gram` is a square, rectangular or top-k result, read a block of rows at a time.
-    With `other_groups`, the sets of a query's own group are left out too.
+    A query's own group and its copies are left out; with `other_groups=False`, only itself is.
+    `expand` lets its best neighbours join it: five if True, or else that many.
     """
-    similarities = Similarities(gram, metric)
-    stored, judge = similarities.stored, _Judge(similarities, labels, other_groups)
-    depth = similarities.values.scores.shape[1] if similarities.is_top_k else None
-    at = np.array(sorted({whole_number(k, "Each k", 1) for k in ks}), np.int64)
-    at = np.unique(np.minimum(at, depth or stored.plan.n_columns - stored.is_square).clip(1))
-    per_query = np.full((len(stored), 1 + len(at)), np.nan)
-    recall, precision = 0.0, 0.0
-    scored = judge.score_lists if similarities.is_top_k else judge.score_rows
-    for row, scores in scored(at, progress):
-        per_query[row, 0], per_query[row, 1:] = scores.average_precision, scores.precision_at
-        recall, precision = recall + scores.recall, precision + scores.precision  # type: ignore[assignment]
-    is_scored = ~np.isnan(per_query[:, 0])
-    if not (n_queries := int(is_scored.sum())):
-        raise NothingToScoreError(
-            "No query has another set of its class to find. Retrieval needs classes of two or "
-            f"more sets{', in different groups' if other_groups else ''}."
+    similarities, n_neighbours = Similarities(gram, metric), n_joining(expand)
+    stored, judge = similarities.stored, Judge(similarities, labels, other_groups)
+    at = np.array([whole_number(k, "Each k", 1) for k in ks], np.int64)
+    at = np.unique(at.clip(1, judge.depth or stored.plan.n_columns - stored.is_square))
+    queries, own, chance = judge.queries, _Tally(judge, at), np.empty((len(stored), 2))
+    rankings = _rankings(similarities, metric, judge, n_neighbours)
+    for ranking in _reporting(rankings, len(queries), "queries", progress):
+        own.add(*ranking)
+        chance[ranking[0]] = judge.chance(*ranking)
+    by_chance = chance[queries].mean(axis=0).repeat([1, len(at)])
+    pooled = _score_pooling(judge, at, n_neighbours, progress)
+    if n_short_lists := judge.n_short_lists(at.max(initial=0)):
+        log.warning(
+            f"In {stored.location}, {n_short_lists:,} queries have fewer than {at[-1]} neighbours "
+            "that they may retrieve, and are scored on those that they have. Keep more with "
+            "`compute_neighbours`."
         )
-    codes, per_scored = judge.classes[is_scored], per_query[is_scored]
-    counts = np.bincount(codes)
-    sums = np.column_stack([np.bincount(codes, column) for column in per_scored.T])
-    names = judge.names.tolist()
-    is_labelled = judge.classes != NO_CODE
+    groups, per_group = judge.candidates.row_groups[queries], None
+    if judge.named_groups is not None:
+        names, (codes,) = encode(judge.named_groups)
+        per_group = own.means_by(names, codes)
     return Retrieval(
         gram=str(stored.location),
-        **_means(per_scored.sum(axis=0), n_queries, at),
-        depth=depth,
-        n_unlabelled=int((~is_labelled).sum()),
-        n_alone=int(judge.is_query.sum()) - n_queries,
-        n_seen_by_metric=int((is_labelled & judge.seen).sum()),
-        per_class={names[c]: _means(sums[c], counts[c], at) for c in np.flatnonzero(counts)},
-        recall=np.asarray(recall) / n_queries,
-        precision=np.asarray(precision) / n_queries,
-        average_precision=per_query[:, 0],
+        **own.means(queries),
+        interval=_interval(own.measures[queries], groups, judge.candidates.column_groups, at),
+        baseline=pooled.means(pooled.rows) if pooled else None,
+        chance=_named(by_chance.tolist(), at),
+        pooling_wins=pooled is not None and pooled.beats(own),
+        other_groups=bool(other_groups),
+        expand=n_neighbours,
+        depth=judge.depth,
+        n_queries=len(queries),
+        n_baseline_queries=len(pooled.rows) if pooled else 0,
+        n_groups=len(np.unique(groups)),
+        **judge.left_out,
+        n_short_lists=n_short_lists,
+        per_class=own.means_by(judge.names, judge.classes),
+        per_group=per_group,
+        recall=own.curve()[0],
+        precision=own.curve()[1],
+        baseline_curve=pooled.curve() if pooled else None,
+        average_precision=own.measures[:, 0],
     )
 
 
-def _means(sums: np.ndarray, n_queries: int, ks: np.ndarray) -> dict[str, Any]:
-    average, *at_k = (sums / n_queries).tolist()
-    precision_at = dict(zip(ks.tolist(), at_k, strict=True))
-    return {"map": average, "precision_at": precision_at, "n_queries": int(n_queries)}
+class _Tally:
+    """`measures` has each query's average precision, and then its precision at each k."""
 
+    def __init__(self, judge: Judge, ks: np.ndarray) -> None:
+        self._judge, self._ks = judge, ks
+        self.measures = np.full((len(judge.classes), 1 + len(ks)), np.nan)
+        self._recall: Any = 0.0
+        self._precision: Any = 0.0
 
-def class_codes(
-    stored: Any, sides: tuple[Labelling, Labelling]
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The classes, and those of the rows and of the columns as positions in them."""
-    of_rows, of_columns = (side.labels for side in sides)
-    if of_rows is None or of_columns is None:
-        raise NothingToScoreError(
-            f"The {'sets' if of_rows is None else 'columns'} of {stored.location} have no labels. "
-            "Give them with `labels`, or list neighbours with `rank_neighbours`."
+    def add(self, row: int, columns: np.ndarray, scores: np.ndarray) -> None:
+        found = self._judge.score(row, columns, scores, self._ks)
+        self.measures[row, 0], self.measures[row, 1:] = found.average_precision, found.precision_at
+        self._recall += found.recall
+        self._precision += found.precision
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(~np.isnan(self.measures[:, 0]))
+
+    def curve(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._recall / len(self.rows), self._precision / len(self.rows)
+
+    def means(self, rows: np.ndarray) -> dict[str, Any]:
+        return _named([float(column.mean()) for column in self.measures[rows].T], self._ks)
+
+    def means_by(self, names: np.ndarray, codes: np.ndarray) -> dict[Any, dict[str, Any]]:
+        rows = self.rows[codes[self.rows] != NO_CODE]
+        present, places, counts = np.unique(codes[rows], return_inverse=True, return_counts=True)
+        means = np.column_stack(
+            [np.bincount(places, one) / counts for one in self.measures[rows].T]
         )
-    names, codes = encode(of_rows, of_columns)
-    numbers = as_numbers(names)
-    if numbers is not None and len(names) > _MOST_FRACTIONAL_CLASSES and (numbers % 1).any():
-        raise NothingToScoreError(
-            f"The labels are {len(names):,} different numbers, not classes. Give classes with "
-            "`labels`, or use `cross_validate_svm`, which regresses."
-        )
-    return names, codes
+        parts = zip(names[present].tolist(), means.tolist(), counts.tolist(), strict=True)
+        return {name: _named(own, self._ks) | {"n_queries": count} for name, own, count in parts}
+
+    def beats(self, other: "_Tally") -> bool:
+        return self.means(self.rows)["map"] > other.means(self.rows)["map"]
 
 
-class _Judge:
-    """Knows which columns each query may retrieve, and which of those it should."""
-
-    def __init__(self, similarities: Similarities, labels: Labels, other_groups: bool) -> None:
-        self._values, stored = similarities.values, similarities.stored
-        sides = labels_of_both(stored, labels)
-        self.names, (self.classes, self._column_classes) = class_codes(stored, sides)
-        self.seen = similarities.seen_among(sides[0].groups, sides[1].groups)
-        self.is_query = (self.classes != NO_CODE) & ~self.seen
-        if self.seen.any() and not self.is_query.any():
-            raise NothingToScoreError(
-                "The metric saw the labels of all these sets, so none can be scored. Learn it "
-                "with `holdout`, or score new sets in a run `against` these."
-            )
-        self._unlabelled = np.flatnonzero(self._column_classes == NO_CODE)
-        self._members = _members(self._column_classes, len(self.names))
-        self._is_square, self._groups = stored.is_square, np.full(len(stored), NO_CODE)
-        if other_groups:
-            groups = sides[0].groups, sides[1].groups
-            if groups[0] is None or groups[1] is None:
-                raise InputError("The sets have no groups. Give a `labels` table with some.")
-            names, (self._groups, of_columns) = encode(groups[0], groups[1])
-            self._group_members = _members(of_columns, len(names))
-
-    def _barred(self, row: int) -> np.ndarray:
-        """The labelled columns that a query may not retrieve."""
-        if self._groups[row] == NO_CODE:
-            return np.arange(row, row + self._is_square)
-        columns = self._group_members[self._groups[row]]
-        return columns[self._column_classes[columns] != NO_CODE]
-
-    def score_rows(self, ks: np.ndarray, progress: Progress) -> Iterator[tuple[int, QueryScores]]:
-        for rows, block in self._values.row_blocks():
-            block[:, self._unlabelled] = -np.inf
-            for row, scores in zip(rows, block, strict=True):
-                if self.is_query[row]:
-                    scores[self._barred(row)] = -np.inf
-                    relevant = _ascending(scores[self._members[self.classes[row]]])
-                    if len(relevant):
-                        yield row, score_ranking(_ascending(scores), relevant, ks)
-            progress("queries", rows.stop, len(self.classes))
-
-    def score_lists(self, ks: np.ndarray, progress: Progress) -> Iterator[tuple[int, QueryScores]]:
-        positions, scores = self._values.positions, self._values.scores
-        ranks = np.arange(1, scores.shape[1] + 1)
-        allowed = self._column_classes != NO_CODE
-        n_labelled = np.count_nonzero(allowed)
-        for row in np.flatnonzero(self.is_query).tolist():
-            own, barred = self.classes[row], self._barred(row)
-            allowed[barred] = False
-            kept = allowed[positions[row]]
-            allowed[barred] = True
-            n_barred = np.count_nonzero(self._column_classes[barred] == own)
-            n_relevant = len(self._members[own]) - n_barred
-            hits = self._column_classes[positions[row, kept]] == own
-            if n_relevant and len(hits):
-                totals = int(n_relevant), int(n_labelled) - len(barred)
-                yield row, score_list(scores[row, kept], hits, ranks, ks, *totals)
-            elif n_relevant:  # the list holds nothing that it may retrieve, so it found nothing
-                yield row, QueryScores(0.0, 0.0 * ks, 0.0 * ranks, 0.0 * ranks)
-            if row % _ROWS_BETWEEN_REPORTS == 0:
-                progress("queries", row, len(self.classes))
-        progress("queries", len(self.classes), len(self.classes))
+def _named(values: list[Any], ks: np.ndarray) -> dict[str, Any]:
+    return {"map": values[0], "precision_at": dict(zip(ks.tolist(), values[1:], strict=True))}
 
 
-def _members(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, codes[order].searchsorted(np.arange(n_codes)))[1:]
+def _rankings(similarities: Similarities, metric: Any, judge: Judge, n_neighbours: int) -> Rankings:
+    values, queries = similarities.values, judge.queries
+    if n_neighbours:
+        among = among_columns(similarities, metric)
+        blocks = expanded_blocks(values, among, queries, judge.candidates, n_neighbours)
+        yield from _rankings_in(blocks, judge)
+    elif not similarities.is_top_k:
+        yield from _rankings_in(values.row_blocks(), judge)
+    else:
+        for row in queries.tolist():
+            kept = judge.allowed(row, values.positions[row])
+            yield row, values.positions[row, kept], values.scores[row, kept]
 
 
-def _ascending(scores: np.ndarray) -> np.ndarray:
-    """Sorts in place, and drops what is barred."""
-    scores.sort()
-    return scores[scores.searchsorted(scores.dtype.type(-np.inf), "right") :]
+def _rankings_in(blocks: Blocks, judge: Judge) -> Rankings:
+    """To compare with a top-k result, each is cut to the length of that query's list."""
+    queries = set(judge.queries.tolist())
+    for rows, block in blocks:
+        for row, scores in zip(rows, block, strict=True):
+            if row in queries:
+                columns = np.flatnonzero(judge.allowed(row))
+                if judge.depth:
+                    depth = judge.depths[row]
+                    columns = columns[scores[columns].argpartition(-depth)[-depth:]]
+                    columns = columns[scores[columns].argsort()[::-1]]
+                yield row, columns, scores[columns]
+
+
+def _reporting(rankings: Rankings, total: int, stage: str, progress: Progress) -> Rankings:
+    for n_done, ranking in enumerate(rankings, 1):
+        yield ranking
+        if n_done % _QUERIES_BETWEEN_REPORTS == 0 or n_done == total:
+            progress(stage, n_done, total)
+
+
+def _score_pooling(
+    judge: Judge, ks: np.ndarray, n_neighbours: int, progress: Progress
+) -> _Tally | None:
+    """Pooling compares all pairs, so beside a large top-k result it scores only a sample."""
+    rows, n_columns = judge.queries, judge.candidates.stored.plan.n_columns
+    most = max(_MOST_POOLED_PAIRS // n_columns, _FEWEST_POOLED_QUERIES)
+    if judge.depth and len(rows) > most:
+        rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    if (blocks := pooled_blocks(judge.candidates, rows, n_neighbours)) is None:
+        return None
+    tally = _Tally(judge, ks)
+    for ranking in _reporting(_rankings_in(blocks, judge), len(rows), "pooling", progress):
+        tally.add(*ranking)
+    return tally
+
+
+def _interval(
+    measures: np.ndarray, groups: np.ndarray, column_groups: np.ndarray, ks: np.ndarray
+) -> dict[str, Any] | None:
+    names = ["map", *map(str, ks)]
+
+    def means(weights: np.ndarray) -> dict[str, float]:
+        return dict(zip(names, (weights @ measures / weights.sum()).tolist(), strict=True))
+
+    widening = _MUTUAL_WIDENING if np.isin(groups, column_groups).any() else _ONE_WAY_WIDENING
+    ends = intervals_of(means, groups, dict.fromkeys(names, SHARE), widening)
+    return _named([ends[name] for name in names], ks) if ends else None
