@@ -60,6 +60,8 @@ def _describe_features(store: FeatureStore) -> dict[str, Any]:
         "n_features": int(store.sizes.sum()),
         "dimension": store.dimension,
         "dtype": str(store.dtype),
+        "n_coordinates": store.n_coordinates or None,
+        "weighted": store.is_weighted or None,
         "smallest_set": int(store.sizes.min()),
         "median_set": int(np.median(store.sizes)),
         "largest_set": int(store.sizes.max()),

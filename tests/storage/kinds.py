@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import dpmk
+from dpmk.pyramid.feature_set import extras_of
 from tests.samples import clustered_sets, labels_of
 
 KERNEL, ALONE = dpmk.DAPMK(3, 2, 3), dpmk.ClusterSettings(workers=1)
@@ -47,6 +48,13 @@ class Inputs:
         return cls(store, gram, dpmk.train_svm(gram, C=1), metric)
 
 
+def _extras(of):
+    """Both versions have positions, and a replacement has weights to drop."""
+    features = of.store.read(0, len(of.store))
+    weights = None if of.store.groups is None else abs(features[:, 0])
+    return {"positions": features[:, :2], "weights": weights}
+
+
 def _signatures(result):
     return [field.tolist() for part in result.signatures() for field in part]
 
@@ -58,10 +66,16 @@ def _searches(index):
 KINDS = {
     "features": Kind(
         lambda of, path, **how: dpmk.write_store(
-            path, of.store, of.store.ids, of.store.labels, of.store.groups, **how
+            path, of.store, of.store.ids, of.store.labels, of.store.groups, **_extras(of), **how
         ),
         dpmk.open_store,
-        lambda store: [store.ids, store.labels, store.groups, *store],
+        lambda store: [
+            store.ids,
+            store.labels,
+            store.groups,
+            *store,
+            *extras_of(store.read(0, len(store))).values(),
+        ],
     ),
     "gram": Kind(
         lambda of, path, **how: dpmk.compute_gram(

@@ -5,11 +5,22 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from dpmk.errors import InputError
+from dpmk.storage.features.extras import Carried
 
 Extraction: TypeAlias = Mapping[str, Any]
 
 # Where the files were and how they were laid out has no bearing on what a feature means.
 _NOT_COMPARED = {"sources", "reading"}
+
+
+def carried_in(extraction: Extraction) -> Carried:
+    return extraction.get("n_coordinates", 0), extraction.get("is_weighted", False)
+
+
+def record_carried(extraction: Extraction, carried: Carried) -> Extraction:
+    """The record with the features' extras, so that queries can be given the same."""
+    facts = zip(("n_coordinates", "is_weighted"), carried, strict=True)
+    return {**extraction, **{name: value for name, value in facts if value}}
 
 
 def check_same_extraction(

@@ -9,7 +9,9 @@ import zarr
 
 from dpmk.columns import COLUMNS
 from dpmk.errors import DamagedError, InputError, StoreError
-from dpmk.pyramid.sets import check_dimension, join_sets
+from dpmk.pyramid.feature_set import EXTRAS, with_extras
+from dpmk.pyramid.sets import REAL_KINDS, check_dimension, join_sets
+from dpmk.storage.features.extras import ROW_SHAPES, attach_extras
 from dpmk.storage.features.store import FeatureStore, chunk_stamps
 from dpmk.storage.files.arrays import (
     METADATA,
@@ -26,11 +28,12 @@ from dpmk.storage.publishing.entries import array_entry, check_layout
 from dpmk.storage.publishing.header import read_header
 from dpmk.storage.publishing.published import Published, open_published
 
-ARRAYS = ("features", "offsets", *COLUMNS)
+PER_FEATURE = ("features", *EXTRAS)
+ARRAYS = (*PER_FEATURE, "offsets", *COLUMNS)
 
 
 class _FlatStore(FeatureStore):
-    """`features` (total, d), cut into sets by `offsets` (n + 1,)."""
+    """`features` (total, d), cut into sets by `offsets` (n + 1,), as are any extras."""
 
     def _open(self) -> None:
         location, features, offsets = self.location, *map(self._member, ("features", "offsets"))
@@ -48,6 +51,26 @@ class _FlatStore(FeatureStore):
         self._offsets = read_selection(offsets, shown).astype(np.int64)
         self.sizes = np.diff(self._offsets)
         self._check_offsets(None if is_growing else features.shape[0])
+        self._n_features = int(self._offsets[-1:].sum())
+        for name in EXTRAS:
+            if (array := self._member(name)) is not None:
+                self._adopt_extra(name, array)
+
+    def _adopt_extra(self, name: str, array: Any) -> None:
+        shape: tuple[int, ...] = getattr(array, "shape", ())
+        needed = [(self._n_features, *row_shape) for row_shape in ROW_SHAPES[name]]
+        if not any(self._fits(shape, *one) for one in needed):
+            raise InputError(
+                f"The {name} of {self.location} have shape {shape}, but its features need "
+                f"{' or '.join(map(str, needed))}. If that array means something else, rename it."
+            )
+        if array.dtype.kind not in REAL_KINDS:
+            raise InputError(f"The {name} of {self.location} are {array.dtype}, not real numbers.")
+        self._extras[name] = RowReader(array, self._place(name))
+        if name == "positions":
+            self.n_coordinates = shape[1]
+        else:
+            self.is_weighted = True
 
     def _place(self, name: str) -> Location:
         return self._published.place(name) if self._published else self.location / name
@@ -66,8 +89,9 @@ class _FlatStore(FeatureStore):
         return array
 
     def _state(self) -> str:
-        lengths = {"features": int(self._offsets[-1:].sum()), "offsets": len(self) + 1}
-        return digest_of([self._state_of(name, lengths.get(name, len(self))) for name in ARRAYS])
+        lengths = array_lengths(len(self), self._n_features)
+        names = ("features", "offsets", *COLUMNS, *self._extras)
+        return digest_of([self._state_of(name, lengths[name]) for name in names])
 
     def _state_of(self, name: str, length: int) -> Any:
         """An append rewrites an array's last chunk, so that one counts by its rows' values."""
@@ -95,7 +119,17 @@ class _FlatStore(FeatureStore):
             )
 
     def _read(self, start: int, stop: int) -> np.ndarray:
-        return self._rows.read(int(self._offsets[start]), int(self._offsets[stop]))
+        first, last = int(self._offsets[start]), int(self._offsets[stop])
+        features = self._rows.read(first, last)
+        extras = {name: rows.read(first, last) for name, rows in self._extras.items()}
+        try:
+            return with_extras(features, **extras)
+        except InputError:
+            for position in range(start, stop):  # to name the set that is at fault
+                own = slice(*self._offsets[position : position + 2] - first)
+                of_set = {name: values[own] for name, values in extras.items()}
+                attach_extras(features[own], of_set, self.name(position))
+            raise
 
     def _rows_of(self, position: int) -> tuple[RowReader, int, int]:
         return self._rows, int(self._offsets[position]), int(self._offsets[position + 1])
@@ -177,6 +211,12 @@ class _ArrayPerSetStore(FeatureStore):
     def _rows_of(self, position: int) -> tuple[RowReader, int, int]:
         rows = RowReader(self._arrays[position], self.location / self._names[position])
         return rows, 0, int(self.sizes[position])
+
+
+def array_lengths(n_sets: int, n_features: int) -> dict[str, int]:
+    """The number of rows in each array of a flat store."""
+    lengths = dict.fromkeys(PER_FEATURE, n_features) | dict.fromkeys(COLUMNS, n_sets)
+    return lengths | {"offsets": n_sets + 1}
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:

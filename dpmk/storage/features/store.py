@@ -12,6 +12,7 @@ import zarr
 from dpmk.blocks import offsets_of
 from dpmk.columns import COLUMNS, as_column, register_ids
 from dpmk.errors import ChangedError, DamagedError, InputError
+from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.sets import REAL_KINDS, Sets
 from dpmk.storage.files.arrays import digest_of, is_chunk, read_selection
 from dpmk.storage.files.location import Location, Stamp
@@ -22,6 +23,7 @@ from dpmk.storage.publishing.published import Published
 class FeatureStore(Sets):
     """A lazy sequence of (m, d) arrays, with `ids`, `labels` and `groups`.
 
+    Each is a `FeatureSet` if the store has positions or weights.
     `extraction` is the record of how `ingest_files` made the features, or None.
     """
 
@@ -43,6 +45,7 @@ class FeatureStore(Sets):
         writing = self.header.get("writing") or {}
         self._n_shown = writing.get("whole_sets") if n_sets is None else n_sets
         self._mark, self._mark_stamp = mark, mark.stamp()
+        self._extras: dict[str, RowReader] = {}
         self._open()
         self._state_when_opened = self._state()
 
@@ -84,7 +87,10 @@ class FeatureStore(Sets):
         with self._reading():
             features = self._read(start, stop)
             if not self._published:
-                self._refuse_lost_sets(features, start, stop)
+                self._refuse_lost_sets("features", np.asarray(features), start, stop)
+                for name, values in extras_of(features).items():
+                    if not self._extras[name].array.fill_value:  # whole sets may weigh 1
+                        self._refuse_lost_sets(name, np.column_stack([values]), start, stop)
         return features
 
     @contextmanager
@@ -117,25 +123,27 @@ class FeatureStore(Sets):
     def _member(self, name: str) -> Any:
         """The array or group of this name, or None."""
 
-    def _refuse_lost_sets(self, features: np.ndarray, start: int, stop: int) -> None:
+    def _refuse_lost_sets(self, name: str, values: np.ndarray, start: int, stop: int) -> None:
         """Zarr leaves out a chunk that holds only the fill value, so a lost one reads as that."""
 
         def is_lost(position: int) -> bool:
             rows, first, last = self._rows_of(position)
+            rows = self._extras.get(name, rows)
             if not rows.lacks_chunk(first, last):
                 return False
             return bool((rows.read(first, last) == (rows.array.fill_value or 0)).all())
 
         sizes = self.sizes[start:stop]
-        first_features = features[offsets_of(sizes)[:-1][sizes > 0]]
-        is_flat = (first_features == first_features[:, :1]).all(axis=1)
+        first_rows = values[offsets_of(sizes)[:-1][sizes > 0]]
+        is_flat = (first_rows == first_rows[:, :1]).all(axis=1)
         if any(map(is_lost, start + np.flatnonzero(sizes)[is_flat])):
             lost = [
                 repr(self.ids.item(n)) for n in np.flatnonzero(self.sizes).tolist() if is_lost(n)
             ]
             listed = ", ".join(lost if len(lost) <= 6 else [*lost[:4], "...", lost[-1]])
+            place = self.location / name if name in self._extras else self.location
             raise DamagedError(
-                f"{self.location} lacks the chunks of {len(lost):,} set(s), which would read as "
+                f"{place} lacks the chunks of {len(lost):,} set(s), which would read as "
                 f"the fill value: {listed}. Restore them. If those sets really are blank, write "
                 "the array with Zarr's write_empty_chunks."
             )
@@ -148,13 +156,18 @@ class FeatureStore(Sets):
             if (array := self._member(name)) is None:
                 return None
             shape: tuple[int, ...] = getattr(array, "shape", ())
-            is_growing = self._n_shown is not None or self._mark.stamp() != self._mark_stamp
-            is_longer = len(shape) == 1 and shape[0] > len(self)
-            if shape != (len(self),) and not (is_growing and is_longer):
+            if not self._fits(shape, len(self)):
                 raise InputError(
                     f"{self.location} has {len(self)} sets, but its {name} have shape {shape}."
                 )
             return as_column(read_selection(array, slice(len(self))), name)
+
+    def _fits(self, shape: tuple[int, ...], n_rows: int, *row_shape: int) -> bool:
+        """Whether an array has this shape, or is longer only because sets are being appended."""
+        if shape == (n_rows, *row_shape):
+            return True
+        is_longer = bool(shape) and shape[1:] == row_shape and shape[0] > n_rows
+        return is_longer and (self._n_shown is not None or self._mark.stamp() != self._mark_stamp)
 
     def _adopt(self, array: zarr.Array) -> None:
         if array.dtype.kind not in REAL_KINDS:

@@ -16,9 +16,17 @@ import numpy as np
 from dpmk.blocks import offsets_of
 from dpmk.columns import COLUMNS, as_column, is_blank, register_ids
 from dpmk.errors import DpmkError, InputError, StoreError
-from dpmk.pyramid.sets import as_set, check_dimension, first_non_finite_row
-from dpmk.storage.features.extraction import Extraction, check_same_extraction
-from dpmk.storage.features.layouts import ARRAYS, open_store
+from dpmk.pyramid.feature_set import EXTRAS, extras_of
+from dpmk.pyramid.sets import (
+    as_set,
+    carried_by,
+    check_carried,
+    check_dimension,
+    first_non_finite_row,
+)
+from dpmk.storage.features.extraction import Extraction, check_same_extraction, record_carried
+from dpmk.storage.features.extras import Carried, GivenExtra, attach_extras
+from dpmk.storage.features.layouts import ARRAYS, PER_FEATURE, array_lengths, open_store
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import METADATA, open_array
 from dpmk.storage.files.growing import GrowingArray, exactly_as
@@ -40,18 +48,24 @@ def write_store(
     labels: Iterable[Any] | None = None,
     groups: Iterable[Any] | None = None,
     *,
+    positions: Iterable[Any] | None = None,
+    weights: Iterable[Any] | None = None,
     append: bool = False,
     overwrite: bool = False,
 ) -> FeatureStore:
     """Write (m, d) arrays to a feature store, holding one at a time, and open the store.
 
-    `ids`, `labels` and `groups` have a number or a text for each set. A store that is there
-    already is extended with `append`, or replaced with `overwrite`. An error changes nothing.
+    `ids`, `labels` and `groups` have a number or a text for each set. `positions` and `weights`
+    have an array for each set, (m, 2 or 3) and (m,), or are one array for all features. Without
+    them, a `FeatureSet` keeps its own. A store that is there already is extended with `append`, or
+    replaced with `overwrite`. An error changes nothing.
     """
     if not isinstance(sets, Iterable) or isinstance(sets, str | bytes | Mapping):
         raise InputError(f"Expected (features, dimension) arrays, not a {type(sets).__name__}.")
     given = zip(COLUMNS, (ids, labels, groups), strict=True)
     columns = {name: as_column(values, name) for name, values in given if values is not None}
+    given = zip(EXTRAS, (positions, weights), strict=True)
+    extras = {name: GivenExtra(name, values) for name, values in given if values is not None}
     with open_writer(path, append=append, overwrite=overwrite) as writer:
         count = 0
         for count, values in enumerate(sets, 1):
@@ -59,7 +73,10 @@ def write_store(
             for name in (name for name in own if not len(own[name])):
                 raise InputError(f"There are more sets than the {count - 1} {name}.")
             features = as_set(values, f"set {count - 1}")
-            writer.add(features, [len(features)], own)
+            taken = {name: extra.take(len(features)) for name, extra in extras.items()}
+            writer.add(attach_extras(features, taken, f"set {count - 1}"), [len(features)], own)
+        for extra in extras.values():
+            extra.check_used_up()
         for name in (name for name in columns if len(columns[name]) > count):
             raise InputError(f"There are {count} sets, but {len(columns[name])} {name}.")
     return open_store(path)
@@ -131,7 +148,8 @@ class FeatureWriter:
         self._create("offsets", np.dtype(np.int64)).extend(np.zeros(1, np.int64))
 
     def _create(self, name: str, dtype: np.dtype, *row_shape: int) -> GrowingArray:
-        GrowingArray.create(self._publication.draft / name, dtype, *row_shape)
+        is_large = name in (*PER_FEATURE, _NARROW)
+        GrowingArray.create(self._publication.draft / name, dtype, *row_shape, is_large=is_large)
         self._arrays[name] = self._open(name)
         return self._arrays[name]
 
@@ -141,11 +159,11 @@ class FeatureWriter:
     def _reopen(self) -> None:
         """Cut every array back to the sets that are known to be good."""
         self._n_features = int(self._open("offsets").read(self.n_sets, self.n_sets + 1)[0])
-        lengths = {"features": self._n_features, "offsets": self.n_sets + 1}
+        lengths = array_lengths(self.n_sets, self._n_features)
         self._arrays = {}
         for name in (name for name in ARRAYS if (self.root / name / METADATA).exists()):
-            array, length = self._open(name), lengths.get(name, self.n_sets)
-            if name in COLUMNS and len(array) < length and not self.n_whole:
+            array, length = self._open(name), lengths[name]
+            if name in (*COLUMNS, "weights") and len(array) < length and not self.n_whole:
                 array.location.remove()  # it first appeared after the checkpoint
                 continue
             array.truncate(length)
@@ -158,6 +176,27 @@ class FeatureWriter:
     def column(self, name: str) -> list[Any]:
         """The ids, labels or groups so far; empty if the store has none."""
         return self._arrays[name].read(0, self.n_sets).tolist() if name in self._arrays else []
+
+    @property
+    def carried(self) -> Carried | None:
+        """The extras that new features must have, or None if the first are still to come."""
+        if not (self._n_features or self.n_whole):
+            return None
+        positions = self._arrays.get("positions")
+        return 0 if positions is None else positions.row_shape[0], "weights" in self._arrays
+
+    def change_carried(self, n_coordinates: int, is_weighted: bool) -> None:
+        """In a store that no reader has seen, drop the positions so far or add weights of 1."""
+        if not n_coordinates and "positions" in self._arrays:
+            self._publication.ticket.check()
+            place = self._arrays.pop("positions").location
+            (place / METADATA).remove()  # first, so that a kill leaves no array with holes
+            place.remove()
+        if is_weighted and "weights" not in self._arrays:
+            weights = self._create("weights", np.dtype(np.float64))
+            for start in range(0, self._n_features, weights.chunk_rows):
+                weights.extend(np.ones(min(weights.chunk_rows, self._n_features - start)))
+            weights.flush()
 
     def record(self, extraction: Extraction, source: object) -> None:
         """Note how the new sets are made, which must be how the stored ones were."""
@@ -190,7 +229,8 @@ class FeatureWriter:
             )
         self._dimension = self._dimension or features.shape[1]
         if len(features):
-            self._add_features(features, name(0)[0])
+            self._add_features(np.asarray(features), name(0)[0])
+            self._add_extras(features, name(0)[0])
         for column in COLUMNS:
             self._add_column(column, columns.get(column), len(sizes))
         self._arrays["offsets"].extend(self._n_features + offsets[1:])
@@ -215,6 +255,20 @@ class FeatureWriter:
                     "before it cannot hold exactly. Convert it, or write all sets to a new store."
                 )
         self._arrays["features"].extend(cast)
+
+    def _add_extras(self, features: np.ndarray, name: str) -> None:
+        if self.carried:
+            check_carried(carried_by(features), self.carried, name)
+        for extra, values in extras_of(features).items():
+            if extra not in self._arrays:
+                self._create(extra, values.dtype, *values.shape[1:])
+            array = self._arrays[extra]
+            if (cast := exactly_as(values, array.dtype)) is None:  # plain Zarr wrote that array
+                raise InputError(
+                    f"The {extra} of {self.root} are {array.dtype}, which cannot hold those of "
+                    f"{name} exactly. Write all sets to a new store."
+                )
+            array.extend(cast)
 
     def _widen(self, dtype: np.dtype) -> bool:
         """Rewrite the features of a store that no reader has seen, if they all stay the same."""
@@ -267,6 +321,8 @@ class FeatureWriter:
         self._flush()
         for name, array in self._arrays.items():
             self._publication.manifest[name] = layout_entry(open_array(array.location))
+        if self.extraction is not None and self.carried:
+            self.extraction = record_carried(self.extraction, self.carried)
         # The manifest has no checksum of the sets, so the writer's name tells generations apart.
         written = {"lineage": self._lineage, "writer": self._publication.ticket.name}
         self._publication.commit(extraction=self.extraction, writing=None, **written)

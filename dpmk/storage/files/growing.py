@@ -1,5 +1,6 @@
 """Zarr arrays that grow at their end, and never round what they are given."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,11 +29,13 @@ class GrowingArray:
         self._n_waiting = 0
 
     @staticmethod
-    def create(location: Location, dtype: np.dtype, *row_shape: int) -> None:
+    def create(
+        location: Location, dtype: np.dtype, *row_shape: int, is_large: bool = False
+    ) -> None:
         """Make an array with no rows, in place of whatever was there."""
         layout: dict[str, Any] = {"chunks": (COLUMN_CHUNK,), "compressors": Crc32cCodec()}
-        if row_shape:
-            rows = max(CHUNK_BYTES // (row_shape[0] * dtype.itemsize), 1)
+        if is_large:
+            rows = max(CHUNK_BYTES // (math.prod(row_shape) * dtype.itemsize), 1)
             codecs = BloscCodec(cname="lz4", clevel=1), Crc32cCodec()
             layout = {"chunks": (rows, *row_shape), "compressors": codecs}
         location.remove()

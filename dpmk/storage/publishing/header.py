@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dpmk.columns import COLUMNS
 from dpmk.errors import DamagedError, StoreError
+from dpmk.pyramid.feature_set import EXTRAS
 from dpmk.storage.files.arrays import METADATA, digest_of, group_metadata, read_attributes
 from dpmk.storage.files.location import Location
 
@@ -31,7 +32,7 @@ _JOB = Kind(
 )
 STORE_KINDS = {
     "features": Kind(
-        ("features", "features.narrow", "offsets", *COLUMNS),
+        ("features", "features.narrow", "offsets", *EXTRAS, *COLUMNS),
         "If `ingest_files` was cut off, run it again with `append=True`.",
         "Write it again with `overwrite=True`.",
     ),
