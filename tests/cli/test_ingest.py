@@ -11,7 +11,7 @@ def ingest(cli, tmp_path):
 
 def test_the_summary_says_what_was_found(ingest):
     out = ingest("t.csv --id-column bag --label-column 1 --workers 1").out
-    for text in ("2 (0 empty)", "3 x 2, float64", "1 to 2", "2: cat (1), dog (1)", "--standardize"):
+    for text in ("2 (0 empty)", "3 x 2, float64", "1 to 2", "2: cat (1), dog (1)", "--kernel auto"):
         assert text in out
 
 
