@@ -22,6 +22,7 @@ _arrays = functools.partial(Option, rich_help_panel="Arrays")
 _tables = functools.partial(
     Option, rich_help_panel="Tables (columns by name, or by position from 0)"
 )
+_extras = functools.partial(Option, rich_help_panel="Positions and weights")
 _CLASSES_SHOWN = 4
 
 
@@ -70,6 +71,12 @@ def ingest(
     decimal: Annotated[Text, _tables(metavar="CHAR", help="The decimal mark.")] = None,
     skip_lines: Annotated[int | None, _tables(help="Lines above the table.")] = None,
     encoding: Annotated[Text, _tables(metavar="NAME", show_default="utf-8")] = None,
+    positions: Annotated[
+        Text, _extras(metavar="ARRAY|COLUMNS|none", help="Each feature's x, y and perhaps z.")
+    ] = None,
+    feature_weights: Annotated[
+        Text, _extras(metavar="ARRAY|COLUMN|none", help="How much each feature counts.")
+    ] = None,
     labels: Annotated[Text, labelling(metavar="TABLE|ARRAY", help="Take them from here.")] = None,
     join_column: JoinColumn = None,
     join_on: JoinOn = None,
@@ -101,7 +108,9 @@ def ingest(
 
 
 def _fields(summary: Mapping[str, Any], append: bool) -> dict[str, Any]:
-    sizes = summary["sizes"]
+    from dpmk.pyramid.feature_set import describe_extras
+
+    sizes, carried = summary["sizes"], (summary["n_coordinates"], summary["weighted"])
     spread = f"{sizes['min']:,} to {sizes['max']:,} (median {sizes['median']:,.0f})"
     per_set = f"{sizes['min']:,}" if sizes["min"] == sizes["max"] else spread
     added = f"{summary['n_added']:,} ({summary['n_already_stored']:,} were there already)"
@@ -111,6 +120,7 @@ def _fields(summary: Mapping[str, Any], append: bool) -> dict[str, Any]:
         "Added": added if append else None,
         "Skipped": f"{len(summary['skipped']):,}, listed above" if summary["skipped"] else None,
         "Features": f"{summary['n_features']:,} x {summary['dimension']:,}, {summary['dtype']}",
+        "With": describe_extras(*carried) if any(carried) else None,
         "Per set": per_set,
         "Classes": _classes(summary["classes"], summary["n_unlabelled"]),
         "Groups": f"{summary['n_groups']:,}" if summary["n_groups"] else None,

@@ -92,14 +92,17 @@ def read_sets(
 ) -> list[FoundSet]:
     """Read query files into memory in the way that `extraction`, the record of `name`, says.
 
-    Each result has `id`, `features`, `label` and `group`.
+    Each result has `id`, `features`, `label` and `group`. The features carry the same kinds of
+    positions and weights as the store's.
     """
     files, _, chosen, record = _choose(sources, Options.of(options), extraction, naming=False)
     check_same_extraction(record, extraction, "the queries", name)
     checker = SetChecker(chosen, skip_bad=None)
     checker.expect(extraction)
+    checker.extras.expect_like(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
-        return [found for _, found in checker.accept(findings)]
+        sets = [found for _, found in checker.accept(findings)]
+    return [replace(found, features=checker.extras.conform(found.features)) for found in sets]
 
 
 def _extraction_of(path: PathLike) -> Extraction:
@@ -127,6 +130,7 @@ def _choose(
 
 def _notes(checker: SetChecker, others: list[SourceFile], is_partial: bool) -> Iterator[str]:
     yield from checker.notes
+    yield from checker.extras.notes.values()
     if others:
         yield (
             f"Passed over other files ({count_suffixes(others)}), such as {others[0].id}. "

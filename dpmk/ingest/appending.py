@@ -15,6 +15,7 @@ from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import BATCH_BYTES, FoundSet
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.sources import SourceFile
+from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.sets import join_sets
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.features.layouts import open_first_sets
@@ -46,6 +47,8 @@ class Appender:
         """Stored sets for which this run has another label or group. They keep theirs."""
         checker.expect(model)
         checker.expect(writer.extraction)
+        checker.extras.expect_like(model)
+        checker.extras.expect_stored(writer.carried, is_finished=bool(writer.n_whole))
         writer.record(record, "the sources")
 
     def unread(self, files: Sequence[SourceFile]) -> list[SourceFile]:
@@ -95,7 +98,7 @@ class Appender:
         if found.id not in self._stored:
             return True
         stored = self._old_sets[self._stored[found.id]]
-        if (len(stored) or len(found.features)) and not np.array_equal(stored, found.features):
+        if not _are_equal(*map(self._checker.extras.conform, (stored, found.features))):
             raise InputError(
                 f"{file.path}: set {found.id!r} differs from the set with that id in "
                 f"{self._writer.root}. Rename it, or write a new store."
@@ -124,7 +127,11 @@ class Appender:
             for name, field in _FIELDS.items()
         }
         self._given |= {name for name, values in columns.items() if any(values)}
-        arrays = [found.features for found in batch]
+        extras = self._checker.extras
+        if extras.carried and self._writer.carried not in (None, extras.carried):
+            self._writer.change_carried(*extras.carried)
+            vars(self).pop("_old_sets", None)  # it may have opened an array that is gone
+        arrays = [extras.conform(found.features) for found in batch]
         dimension = self._checker.dimension or max(array.shape[1] for array in arrays)
         self._writer.add(join_sets(arrays, dimension), [len(a) for a in arrays], columns)
         while batch:
@@ -148,3 +155,9 @@ class Appender:
                     f"The sets in {self._writer.root} have {name}, but none of the new sets has. "
                     "Give them in the same way as before."
                 )
+
+
+def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two sets with the same kinds of extras have the same values."""
+    ours, theirs = ([np.asarray(one), *extras_of(one).values()] for one in (first, second))
+    return not (len(first) or len(second)) or all(map(np.array_equal, ours, theirs))

@@ -1,8 +1,9 @@
-"""The checks that hold between sets: one dimension, one order of columns, and no padding."""
+"""The checks that hold between sets: one dimension, the same columns and extras, and no padding."""
 
 from collections.abc import Iterable, Iterator
 
 from dpmk.errors import InputError
+from dpmk.ingest.extras import CommonExtras
 from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, names_option
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.options import Options
@@ -24,6 +25,7 @@ class SetChecker:
         self.columns: tuple[str, ...] | None = None
         self.skipped: list[str] = []
         self.notes: dict[str, None] = {}
+        self.extras = CommonExtras(options)
         self.labeller = Labeller(options)
         self.options, self._skip_bad = options, skip_bad
         self._padding = _PaddingWatch()
@@ -76,6 +78,7 @@ class SetChecker:
                 f"{self.dimension}. Choose files with `include`; if features are stored as "
                 "columns, give `transpose=True`."
             )
+        self.extras.admit(found)
 
 
 def _order_of(found: tuple[str, ...], expected: tuple[str, ...]) -> list[int]:

@@ -1,6 +1,6 @@
 """What readers find in files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -25,6 +25,8 @@ class FoundSet:
     """The names of the features' columns, where a table gives them."""
     may_be_padded: bool = False
     """Whether its size is only that of an array, whose last rows could be padding."""
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    """Positions and weights as a reader found them. Once checked, they move into `features`."""
 
 
 @dataclass(frozen=True)

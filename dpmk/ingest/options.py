@@ -15,12 +15,14 @@ from dpmk.storage.features.extraction import Extraction
 SIFT, PRECOMPUTED = "sift", "precomputed"
 DEFAULT_POINTS = 256
 DEFAULT_MAX_SIDE = 1024
+EXTRA_OPTIONS = {"positions": "positions", "weights": "feature_weights"}
+"""The option that says where each extra is, or with "none" that it is not wanted."""
 
 _PLACEMENTS = ("grid_points", "grid_step", "keypoints")
 _IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
 # How one file is spelled (its delimiter, say) says nothing of the next, and is not reused.
 _COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ignore_columns")
-_LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS)
+_LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS, *EXTRA_OPTIONS.values())
 _NAMING = ("label_pattern", "group_pattern", "file_in_id")
 _JOIN = ("labels", "join_column", "join_on", "label_column", "group_column")
 _LEAST = {"grid_points": 1, "grid_step": 1, "max_side": 0, "skip_lines": 0}
@@ -39,6 +41,8 @@ class Options:
 
     include: str | None = None
     file_in_id: bool | None = None
+    positions: str | None = None
+    feature_weights: str | None = None
 
     grid_points: int | None = None
     grid_step: int | None = None
@@ -125,6 +129,18 @@ class Options:
             for name in names:
                 if getattr(own, name) is not None and not kinds & served:
                     raise InputError(f"`{name}` is for {what}, and the sources have none.")
+        for extra, option in EXTRA_OPTIONS.items():
+            if self.source_of(extra) and not kinds & (_ARRAYS | _TABLES):
+                raise InputError(
+                    f"`{option}` names an array or columns, and the sources have neither."
+                )
+
+    def source_of(self, extra: str) -> str | None:
+        """The array or the columns that were named as the positions, or as the weights."""
+        return None if self.leaves_out(extra) else getattr(self, EXTRA_OPTIONS[extra])
+
+    def leaves_out(self, extra: str) -> bool:
+        return getattr(self, EXTRA_OPTIONS[extra]) in ("none", "")
 
     def padding_value(self) -> float | None:
         return None if self.padding in (None, "none") else float(str(self.padding))

@@ -14,10 +14,11 @@ from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import DpmkError, InputError
 from dpmk.ingest.findings import Bad, BytesRead, Finding, FoundSet
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import EXTRA_OPTIONS, Options
 from dpmk.ingest.sources import SourceFile
 from dpmk.progress import Progress
 from dpmk.pyramid.sets import first_non_finite_row
+from dpmk.storage.features.extras import attach_extras
 
 if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike, Cluster
@@ -41,7 +42,7 @@ def read_file(file: SourceFile, options: Options) -> Iterator[Finding]:
     reader = _reader_of(file)
     try:
         for finding in reader.read(file, options):
-            yield _checked(finding) if isinstance(finding, FoundSet) else finding
+            yield _checked(finding, options) if isinstance(finding, FoundSet) else finding
     except InputError as error:
         yield Bad(str(error))
     except DpmkError:
@@ -56,13 +57,21 @@ def _reader_of(file: SourceFile) -> Any:
     return import_module(f"dpmk.ingest.readers.{file.kind}")
 
 
-def _checked(found: FoundSet) -> Finding:
-    if (row := first_non_finite_row(found.features)) is None:
-        return found
-    return Bad(
-        f"set {found.id!r}, row {row} holds NaN or an infinite value. "
-        "Drop or fill that feature; for rows of padding, give `padding='nan'`."
-    )
+def _checked(found: FoundSet, options: Options) -> Finding:
+    if (row := first_non_finite_row(found.features)) is not None:
+        return Bad(
+            f"set {found.id!r}, row {row} holds NaN or an infinite value. "
+            "Drop or fill that feature; for rows of padding, give `padding='nan'`."
+        )
+    for extra in [extra for extra in found.extras if not options.leaves_out(extra)]:
+        values = {extra: found.extras[extra]}
+        try:
+            found.features = attach_extras(found.features, values, f"set {found.id!r}")
+        except InputError as error:
+            cure = f" To do without them, give `{EXTRA_OPTIONS[extra]}='none'`."
+            return Bad(f"{error}{'' if options.source_of(extra) else cure}")
+    found.extras = {}
+    return found
 
 
 def read_files(

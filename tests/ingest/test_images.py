@@ -44,6 +44,17 @@ def test_a_step_and_weighted_positions(source, image, ingest):
     assert features[:4, 128:].tolist() == [[25, 25], [50, 25], [75, 25], [25, 50]]
 
 
+@pytest.mark.parametrize("max_side", [0, 32])
+def test_positions_are_in_pixels_of_the_original_image(source, image, ingest, max_side):
+    path = save(source / "a.png", image[:48])
+    store = ingest(source, grid_points=4, max_side=max_side).store
+    expected = [[16, 12], [48, 12], [16, 36], [48, 36]]
+    assert store[0].positions.tolist() == expected
+    assert read_sets(path, store.extraction)[0].features.positions.tolist() == expected
+    with pytest.raises(InputError, match="`positions` names an array or columns"):
+        ingest(source, positions="xy")
+
+
 def test_an_image_without_keypoints_is_an_empty_set(source, image, ingest):
     save(source / "a.png", image * 0)
     save(source / "b.png", image)

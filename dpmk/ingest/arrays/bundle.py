@@ -10,10 +10,19 @@ import numpy as np
 
 from dpmk.columns import as_text
 from dpmk.errors import InputError
-from dpmk.ingest.arrays.cutting import as_lengths, cut_flat, cut_padded, row_bytes, strip_padding
+from dpmk.ingest.arrays.cutting import (
+    ALL_ROWS,
+    Cut,
+    as_lengths,
+    cut_flat,
+    cut_padded,
+    row_bytes,
+    strip_padding,
+)
+from dpmk.ingest.arrays.extras import extra_names, fits, fitting_extras
 from dpmk.ingest.arrays.npy import UNNAMED, open_numpy
 from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, check_set_bytes, folder_of
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import EXTRA_OPTIONS, Options
 from dpmk.pyramid.sets import REAL_KINDS, as_set
 
 Arrays = Mapping[str, Any]
@@ -57,6 +66,9 @@ def read_bundle(
     key = feature_key(arrays, options)
     if key is None and options.key:
         raise InputError(f"there is no array {options.key!r}, only {_listed(arrays)}.")
+    for extra, option in EXTRA_OPTIONS.items():
+        if (given := options.source_of(extra)) and given not in arrays:
+            raise InputError(f"`{option}={given!r}` is none of {_listed(arrays)}.")
     keys = [key] if key is not None else _candidates(arrays, options)
     transposed = transposed if options.transpose is None else options.transpose
     if len(keys) > 1 or (is_nested and key is None and len(arrays[keys[0]].shape) == 2):
@@ -65,20 +77,73 @@ def read_bundle(
     with ExitStack() as stack:
         sides = {role: _side(role, arrays, options, stack) for role in _SIDE_NAMES}
         array = arrays[keys[0]]
-        used = [id(each) for each in (array, *sides.values())]
+        names = extra_names(arrays, keys[0], options)
+        offered = {extra: [arrays[name] for name in names[extra]] for extra in names}
+        named = [offered[extra][0] for extra in offered if options.source_of(extra)]
+        used = [id(each) for each in (array, *sides.values(), *named)]
         if key is None and (rest := [repr(n) for n in arrays if id(arrays[n]) not in used]):
             yield Note(f"Took the features from {keys[0]!r}, and left out {', '.join(rest[:8])}.")
         count, sets = _cut(array, name, sides, options, transposed)
         if count == 1 and options.transpose is None:
             _check_orientation(array, arrays, transposed)
+        is_unasked = options.feature_weights is None and keys[0] != "weights"
+        if (
+            is_unasked
+            and "weights" in arrays
+            and fits(arrays["weights"], "weights", _rows(array, transposed))
+        ):
+            yield Note("Left out the array 'weights'. Keep it with `feature_weights='weights'`.")
+        extras = _extras_by_set(array, offered, sides, options, transposed)
         has_sizes = any(sides[role] is not None for role in _SIZE_ROLES)
         is_bare = options.padding is None and not (transposed or has_sizes)
         numbered = [name] if count == 1 else [f"{name}:{place}" for place in range(count)]
         ids = _texts(sides["ids"], "ids", numbered)
         labels = _texts(sides["labels"], "labels", [folder_of(name)] * count)
         groups = _texts(sides["groups"], "groups", [""] * count)
-        for found in zip(ids, sets, labels, groups, strict=True):
-            yield FoundSet(*found, may_be_padded=is_bare and count == 1)
+        for set_id, (features, kept), label, group in zip(ids, sets, labels, groups, strict=True):
+            found = FoundSet(set_id, features, label, group, may_be_padded=is_bare and count == 1)
+            found.extras = {extra: values[kept] for extra, values in next(extras).items()}
+            yield found
+
+
+def _rows(array: Any, transposed: bool) -> tuple[int, ...]:
+    """The shape of an array of features, less the axis of their dimensions."""
+    shape = tuple(array.shape)
+    return shape if len(shape) < 2 else (*shape[:-2], shape[-1 if transposed else -2])
+
+
+def _extras_by_set(
+    array: Any, offered: Mapping[str, list[Any]], sides: Arrays, options: Options, transposed: bool
+) -> Iterator[dict[str, np.ndarray]]:
+    """Each set's extras, still with a row for each row of padding."""
+    if isinstance(array, Cells):
+        yield from _extras_by_cell(array, offered, options, transposed)
+        return
+    is_batch = len(array.shape) == 3
+    rows = _rows(array, bool(options.transpose) if is_batch else transposed)
+    extras, lengths = fitting_extras(offered, rows, options), _lengths(sides)
+    if is_batch:
+        lengths = np.ones(rows[0], np.int64)
+    elif lengths is None or len(lengths) == 1:
+        lengths = np.array(rows)
+    pieces = {extra: cut_flat(values, lengths) for extra, values in extras.items()}
+    for _ in lengths:
+        yield {extra: next(own)[0 if is_batch else ALL_ROWS] for extra, own in pieces.items()}
+
+
+def _extras_by_cell(
+    cells: Cells, offered: Mapping[str, list[Any]], options: Options, transposed: bool
+) -> Iterator[dict[str, np.ndarray]]:
+    alike = {
+        extra: [one for one in arrays if isinstance(one, Cells) and one.shape == cells.shape]
+        for extra, arrays in offered.items()
+    }
+    for extra in (extra for extra in alike if options.source_of(extra) and not alike[extra]):
+        raise InputError(f"its {extra} need a cell for each of its {cells.length:,} sets.")
+    for place in range(cells.length):
+        own = {extra: [one.at(place) for one in arrays] for extra, arrays in alike.items()}
+        rows = _rows(cells.at(place), transposed) if any(own.values()) else (0,)
+        yield fitting_extras(own, rows, options)
 
 
 def _listed(arrays: Arrays) -> str:
@@ -88,7 +153,7 @@ def _listed(arrays: Arrays) -> str:
 
 def _candidates(arrays: Arrays, options: Options) -> list[str]:
     """The arrays that could hold features. Several must be alike, and are then a set each."""
-    sides = {options.lengths, options.mask, options.labels}
+    sides = {options.lengths, options.mask, options.labels, *map(options.source_of, EXTRA_OPTIONS)}
     sides |= {name for names in _SIDE_NAMES.values() for name in names}
     others = {name: array for name, array in arrays.items() if name not in sides}
     keys = [name for name, array in others.items() if _may_hold_features(array)]
@@ -115,7 +180,7 @@ def _may_hold_features(array: Any) -> bool:
 def _array_per_set(
     arrays: Arrays, keys: list[str], prefix: str, options: Options
 ) -> Iterator[Finding]:
-    if options.lengths or options.mask:
+    if options.lengths or options.mask or any(map(options.source_of, EXTRA_OPTIONS)):
         raise InputError(f"choose its features with `key`, from {_listed(arrays)}.")
     names = [prefix + as_text(key) for key in keys]
     labels = _texts(_side("labels", arrays, options), "labels", list(map(folder_of, names)))
@@ -123,19 +188,19 @@ def _array_per_set(
     transposed = bool(options.transpose)
     for key, name, label, group in zip(keys, names, labels, groups, strict=True):
         try:
-            found = FoundSet(name, _whole(arrays[key], name, options, transposed), label, group)
+            found = FoundSet(name, _whole(arrays[key], name, options, transposed)[0], label, group)
             found.may_be_padded = options.padding is None
             yield found
         except InputError as error:
             yield Bad(str(error))
 
 
-def _whole(array: Any, name: str, options: Options, transposed: bool) -> np.ndarray:
+def _whole(array: Any, name: str, options: Options, transposed: bool) -> Cut:
     check_set_bytes(array.shape[0] * row_bytes(array), name)
     return _finished(array[:], name, options, transposed)
 
 
-def _finished(values: Any, name: str, options: Options, transposed: bool) -> np.ndarray:
+def _finished(values: Any, name: str, options: Options, transposed: bool) -> Cut:
     features = as_set(np.transpose(values) if transposed else values, f"set {name!r}")
     return strip_padding(features, options)
 
@@ -162,7 +227,7 @@ def _load(array: Any) -> np.ndarray:
 
 def _cut(
     array: Any, name: str, sides: Arrays, options: Options, transposed: bool
-) -> tuple[int, Iterator[Any]]:
+) -> tuple[int, Iterator[Cut]]:
     """How many sets an array holds, and those sets."""
     if isinstance(array, Cells):
         cells = range(array.length)
@@ -181,7 +246,8 @@ def _cut(
             raise InputError(f"its array of shape {array.shape} holds no features.")
         return array.shape[0], cut_padded(array, lengths, mask, options)
     if lengths is not None and len(lengths) != 1:
-        return len(lengths), cut_flat(array[:].T if transposed else array, lengths)
+        sets = cut_flat(array[:].T if transposed else array, lengths)
+        return len(lengths), ((features, ALL_ROWS) for features in sets)
     if lengths is None and mask is None:
         return 1, iter([_whole(array, name, options, transposed)])
     mask = None if mask is None else _load(mask).reshape(1, -1)

@@ -3,14 +3,19 @@
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.errors import InputError
-from dpmk.ingest.findings import BATCH_BYTES, check_set_bytes
+from dpmk.ingest.findings import BATCH_BYTES, FoundSet, check_set_bytes
 from dpmk.ingest.options import Options
+
+Cut: TypeAlias = tuple[np.ndarray, slice | np.ndarray]
+"""A set without its padding, and which of its rows were kept, so that its extras can follow."""
+
+ALL_ROWS = slice(None)
 
 
 def row_bytes(array: Any) -> int:
@@ -43,7 +48,7 @@ def split_rows(rows: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
 
 def cut_padded(
     array: Any, lengths: np.ndarray | None, mask: Any, options: Options
-) -> Iterator[np.ndarray]:
+) -> Iterator[Cut]:
     """Sets from (n, m, d)."""
     n_sets, size = array.shape[0], array.shape[2 if options.transpose else 1]
     if lengths is not None and (len(lengths) != n_sets or (lengths > size).any()):
@@ -68,7 +73,7 @@ def cut_padded(
             yield from (strip_padding(values, options) for values in sets)
 
 
-def _masked(sets: np.ndarray, mask: np.ndarray, first: int) -> Iterator[np.ndarray]:
+def _masked(sets: np.ndarray, mask: np.ndarray, first: int) -> Iterator[Cut]:
     if not ((mask == 0) | (mask == 1)).all():
         raise InputError("its mask must hold only 1 for a feature and 0 for padding.")
     for place, (values, keep) in enumerate(zip(sets, mask.astype(bool), strict=True), first):
@@ -78,10 +83,10 @@ def _masked(sets: np.ndarray, mask: np.ndarray, first: int) -> Iterator[np.ndarr
                 f"its mask keeps only the all-zero rows of set {place}. It must be true for "
                 "features, not for padding: invert it."
             )
-        yield kept
+        yield kept, keep
 
 
-def _shortened(sets: np.ndarray, lengths: np.ndarray, first: int) -> Iterator[np.ndarray]:
+def _shortened(sets: np.ndarray, lengths: np.ndarray, first: int) -> Iterator[Cut]:
     for place, (values, length) in enumerate(zip(sets, lengths.tolist(), strict=True), first):
         n_padding = len(values) - length
         if length and n_padding and not values[:n_padding].any() and values[-1].any():
@@ -89,7 +94,7 @@ def _shortened(sets: np.ndarray, lengths: np.ndarray, first: int) -> Iterator[np
                 f"set {place} seems padded at its start, which lengths cannot say. "
                 "Give `mask`, or `padding=0` alone."
             )
-        yield values[:length].copy()  # a view would keep the padding in memory
+        yield values[:length].copy(), slice(length)  # a view would keep the padding in memory
 
 
 def _refuse_zero_ends(sets: np.ndarray, first: int) -> None:
@@ -102,10 +107,19 @@ def _refuse_zero_ends(sets: np.ndarray, first: int) -> None:
             )
 
 
-def strip_padding(features: np.ndarray, options: Options) -> np.ndarray:
+def strip_padding(features: np.ndarray, options: Options) -> Cut:
     """Less the rows at either end that hold only the value of `padding`."""
     if (value := options.padding_value()) is None:
-        return features
+        return features, ALL_ROWS
     is_padding = np.isnan(features) if math.isnan(value) else features == value
     real = np.flatnonzero(~is_padding.all(axis=1))
-    return (features[real[0] : real[-1] + 1] if len(real) else features[:0]).copy()
+    kept = slice(real[0], real[-1] + 1) if len(real) else slice(0)
+    return features[kept].copy(), kept
+
+
+def strip_set(found: FoundSet, options: Options) -> FoundSet:
+    """A table's set, less its rows of padding."""
+    found.features, kept = strip_padding(found.features, options)
+    found.extras = {name: values[kept] for name, values in found.extras.items()}
+    found.may_be_padded = options.padding is None
+    return found

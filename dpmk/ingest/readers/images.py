@@ -19,11 +19,14 @@ SIFT_DIMENSION = 128
 def read(file: SourceFile, options: Options) -> Iterator[Finding]:
     settings = options.sift()
     image = _load(file)
+    original_size = np.array(image.shape[::-1])
     if 0 < (max_side := settings["max_side"]) < max(image.shape):
         size = [max(round(side * max_side / max(image.shape)), 1) for side in image.shape[::-1]]
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         yield Note(f"Shrank large images to {max_side} pixels. Change that with `max_side`.")
-    yield FoundSet(file.id, _describe(image, settings), folder_of(file.id))
+    features, points = _describe(image, settings)
+    extras = {"positions": points * (original_size / image.shape[::-1])}
+    yield FoundSet(file.id, features, folder_of(file.id), extras=extras)
 
 
 def _load(file: SourceFile) -> np.ndarray:
@@ -37,7 +40,8 @@ def _load(file: SourceFile) -> np.ndarray:
     return image
 
 
-def _describe(image: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
+def _describe(image: np.ndarray, settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The features, and the x and y of each."""
     sift = cv2.SIFT_create()
     if settings["keypoints"]:
         keypoints, descriptors = sift.detectAndCompute(image, None)
@@ -45,10 +49,11 @@ def _describe(image: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
         keypoints, descriptors = sift.compute(image, keypoints)
     if not keypoints:
         descriptors = np.empty((0, SIFT_DIMENSION))
+    points = np.reshape([keypoint.pt for keypoint in keypoints], (-1, 2))
     if not settings["position_weight"]:
-        return descriptors.astype(np.uint8)  # OpenCV's floats are whole numbers up to 255
-    places = np.reshape([keypoint.pt for keypoint in keypoints], (-1, 2)) / image.shape[::-1]
-    return np.hstack([descriptors, places * settings["position_weight"]], dtype=np.float32)
+        return descriptors.astype(np.uint8), points  # OpenCV's floats are whole numbers up to 255
+    places = points / image.shape[::-1] * settings["position_weight"]
+    return np.hstack([descriptors, places], dtype=np.float32), points
 
 
 def _grid(shape: tuple[int, ...], settings: dict[str, Any]) -> list[Any]:

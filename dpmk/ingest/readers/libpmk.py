@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.ingest.findings import Bad, Finding, FoundSet, check_claim, folder_of
+from dpmk.ingest.findings import Finding, FoundSet, check_claim, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 
@@ -21,10 +21,8 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
             name = f"set {position}"
             size = int(_take(stream, file, "<i4", 1, name)[0])
             features = _take(stream, file, "<f4", size * dimension, name).reshape(size, dimension)
-            if (_take(stream, file, "<f4", size, name) != 1).any():
-                yield Bad(f"{name} has weights other than 1, but dpmk counts each feature once.")
-            else:
-                yield FoundSet(f"{file.id}:{position}", features, folder_of(file.id))
+            extras = {"weights": _take(stream, file, "<f4", size, name)}
+            yield FoundSet(f"{file.id}:{position}", features, folder_of(file.id), extras=extras)
         if stream.read(1):
             raise InputError(f"it goes on after the {n_sets:,} sets that its header claims.")
 

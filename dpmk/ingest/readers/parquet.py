@@ -8,12 +8,18 @@ import numpy as np
 
 from dpmk.columns import as_text
 from dpmk.errors import InputError, import_extra
-from dpmk.ingest.arrays.cutting import split_rows, strip_padding
+from dpmk.ingest.arrays.cutting import split_rows, strip_set
 from dpmk.ingest.findings import BATCH_BYTES, Finding, FoundSet, Note, folder_of
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
-from dpmk.ingest.tables.columns import Columns, assign_roles, choose_columns, find_columns
-from dpmk.ingest.tables.gathering import Block, table_sets
+from dpmk.ingest.tables.columns import (
+    Columns,
+    assign_roles,
+    choose_columns,
+    find_columns,
+    find_extras,
+)
+from dpmk.ingest.tables.gathering import Block, as_extra, table_sets
 from dpmk.labels.tables import column_name
 from dpmk.pyramid.sets import first_non_finite_row
 
@@ -22,8 +28,8 @@ parquet = import_extra("pyarrow.parquet", "tables")
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a whole row group is read at once
 
-_Batch = tuple[int, list[Any], dict[str, Any]]
-"""The number of a batch's first row, its columns of features, and its column for each role."""
+_Batch = tuple[int, list[Any], dict[str, Any], dict[str, list[Any]]]
+"""The number of a batch's first row, and its columns: of features, by role, and by extra."""
 
 
 def read(file: SourceFile, options: Options) -> Iterator[Finding]:
@@ -60,6 +66,14 @@ def _choose(schema: Any, options: Options) -> tuple[Columns, int]:
     options = replace(options, feature_columns=options.feature_columns or options.key)
     roles, offered = assign_roles(names, options)
     depth = max((depths[place] or 0 for place in offered), default=0)
+    extras = find_extras(names, options)
+    for extra, places in extras.items():
+        allowed = (1, 2) if depth == 2 else (0, 1)
+        for place in (place for place in places if depths[place] not in allowed):
+            raise InputError(
+                f"column {names[place]!r} holds {schema.types[place]}, not the {extra} of a "
+                f"row's {'features' if depth == 2 else 'feature'}."
+            )
     if not depth:
         indexes = (schema.pandas_metadata or {}).get("index_columns", [])
         unused = {place for place, name in enumerate(schema.names) if name in indexes}
@@ -75,11 +89,11 @@ def _choose(schema: Any, options: Options) -> tuple[Columns, int]:
         )
     others = ", ".join(repr(names[place]) for place in offered if place not in chosen)
     note = Note(f"Took the features from column {names[chosen[0]]!r}, and left out {others}.")
-    return Columns(names, roles, chosen, [note] if others else [], has_vectors=True), depth
+    return Columns(names, roles, chosen, extras, [note] if others else [], has_vectors=True), depth
 
 
 def _batches(table: Any, columns: Columns) -> Iterator[_Batch]:
-    places = sorted({*columns.features, *columns.roles.values()})
+    places = sorted({*columns.numbers, *columns.roles.values()})
     every = table.schema_arrow.names
     start = 0
     for group in range(table.num_row_groups):
@@ -88,16 +102,45 @@ def _batches(table: Any, columns: Columns) -> Iterator[_Batch]:
         n_rows = max(BATCH_BYTES // 4 * metadata.num_rows // max(n_values, 1), 1)
         for batch in table.iter_batches(n_rows, [group], [every[place] for place in places]):
             roles = {role: _plain(batch[every[place]]) for role, place in columns.roles.items()}
-            yield start, [batch[every[place]] for place in columns.features], roles
+            extras = {name: [batch[every[n]] for n in own] for name, own in columns.extras.items()}
+            yield start, [batch[every[place]] for place in columns.features], roles, extras
             start += batch.num_rows
 
 
 def _block(batch: _Batch, depth: int, row_bytes: float) -> Block:
-    start, features, roles = batch
+    start, features, roles, extras = batch
     rows = _vectors(features[0], f"rows {start} on") if depth else _side_by_side(features)
     if (row := first_non_finite_row(rows)) is not None:
         raise InputError(f"row {start + row} has a missing, NaN or infinite value.")
-    return Block(rows, roles, int(len(rows) * row_bytes))
+    numbers = {name: _extra_rows(columns, start) for name, columns in extras.items()}
+    return Block(rows, roles, int(len(rows) * row_bytes), numbers)
+
+
+def _extra_rows(columns: list[Any], start: int) -> np.ndarray:
+    """Columns of numbers or of vectors, side by side."""
+    parts = [
+        _vectors(column, f"rows {start} on") if _depth(column.type) else _side_by_side([column])
+        for column in columns
+    ]
+    return np.hstack(parts, dtype=np.float64)
+
+
+def _extra_by_set(name: str, columns: list[Any], sizes: list[int], start: int) -> list[np.ndarray]:
+    """Where a row is a set, each column has a list with an entry for each of its features."""
+    parts = []
+    for column in columns:
+        if _depth(column.type) == 2:
+            sets = _sets_of(column, start)
+        else:
+            lists = getattr(column, "storage", column)
+            values = _numeric(lists.flatten()).to_numpy(zero_copy_only=False)
+            sets = split_rows(values[:, np.newaxis], _lengths(lists).clip(0))
+        for row in (row for row, size in enumerate(sizes) if len(sets[row]) != size):
+            raise InputError(
+                f"row {start + row} has {sizes[row]:,} features, but {len(sets[row]):,} {name}."
+            )
+        parts.append(sets)
+    return [as_extra(name, np.hstack(own)) for own in zip(*parts, strict=True)]
 
 
 def _plain(column: Any) -> Any:
@@ -144,12 +187,15 @@ def _sets_of(column: Any, start: int) -> list[np.ndarray]:
 def _set_per_row(
     batches: Iterator[_Batch], file: SourceFile, options: Options
 ) -> Iterator[FoundSet]:
-    for start, (sets,), roles in batches:
+    for start, (lists,), roles, extra_columns in batches:
+        sets = _sets_of(lists, start)
+        sizes = list(map(len, sets))
+        extras = {name: _extra_by_set(name, of, sizes, start) for name, of in extra_columns.items()}
         texts = {role: column.to_pylist() for role, column in roles.items()}
-        for row, features in enumerate(_sets_of(sets, start)):
+        for row, features in enumerate(sets):
             own = {role: as_text(values[row]) for role, values in texts.items()}
             if not (set_id := own.get("id_column", f"{file.id}:{start + row}")):
                 raise InputError(f"row {start + row} has no id.")
             label, group = own.get("label_column", folder_of(file.id)), own.get("group_column", "")
-            features = strip_padding(features, options)
-            yield FoundSet(set_id, features, label, group, may_be_padded=options.padding is None)
+            carried = {name: values[row] for name, values in extras.items() if len(features)}
+            yield strip_set(FoundSet(set_id, features, label, group, extras=carried), options)

@@ -16,7 +16,7 @@ import numpy as np
 
 from dpmk.errors import InputError, import_extra
 from dpmk.ingest.findings import BATCH_BYTES, Finding, Note
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import EXTRA_OPTIONS, Options
 from dpmk.ingest.sources import SourceFile
 from dpmk.ingest.tables.columns import ROLES, Columns, assign_roles, choose_columns, is_position
 from dpmk.ingest.tables.gathering import Block, empty_set, table_sets
@@ -96,8 +96,8 @@ def _find_parser(head: list[str], dialect: Dialect, options: Options) -> tuple["
     unused = {n for n in range(len(names)) if not names[n] and not (sample and any(sample[n]))}
     width = max(set(range(len(names))) - unused, default=-1) + 1
     columns = choose_columns(names, options, text, {n for n in unused if not 0 < n < width})
-    width = max(width, *(place + 1 for place in (*columns.features, *columns.roles.values())))
-    cells = [cell for place in columns.features if sample for cell in sample[place]]
+    width = max(width, *(place + 1 for place in (*columns.numbers, *columns.roles.values())))
+    cells = [cell for place in columns.numbers if sample for cell in sample[place]]
     parser = _RowParser(dialect, columns, width, options.decimal or _find_decimal(cells))
     return parser, after_first if has_header else dialect.n_skipped
 
@@ -109,7 +109,8 @@ def _is_text(cells: tuple[str, ...]) -> bool:
 
 def _is_header(first: list[str], rows: list[list[str]], options: Options, line: str) -> bool:
     """Whether the first row names the columns. Where it could be either, the user must say."""
-    for option in (*ROLES, "feature_columns", "ignore_columns"):
+    extras = [option for extra, option in EXTRA_OPTIONS.items() if options.source_of(extra)]
+    for option in (*ROLES, "feature_columns", "ignore_columns", *extras):
         items = (getattr(options, option) or "0").split(",")
         names = {column_name(item) for item in items if not is_position(item)}
         if names and (option not in options.reused or names & set(map(column_name, first))):
@@ -159,22 +160,27 @@ class _RowParser:
             start, line = "", line + int(np.count_nonzero(np.frombuffer(content, np.uint8) == 10))
 
     def _parse_quickly(self, content: bytes) -> Block | None:
-        features = [str(place) for place in self.columns.features]
+        numbers = [str(place) for place in self.columns.numbers]
         roles = {role: str(place) for role, place in self.columns.roles.items()}
         spare = [str(place) for place in range(self.width, len(self.columns.names))]
         types = dict.fromkeys([*roles.values(), *spare], pa.string())
         try:
-            table = self._parse(content, types | dict.fromkeys(features, pa.float64()))
+            table = self._parse(content, types | dict.fromkeys(numbers, pa.float64()))
         except pa.ArrowInvalid:
             return None
         if not table.num_rows or any(table[name].unique().to_pylist() != [""] for name in spare):
             return None
-        rows = np.concatenate([batch.to_tensor() for batch in table.select(features).to_batches()])
+        rows = np.concatenate([batch.to_tensor() for batch in table.select(numbers).to_batches()])
         texts = {role: table[name].combine_chunks() for role, name in roles.items()}
         has_blank_id = "id_column" in texts and "" in texts["id_column"].unique().to_pylist()
         if has_blank_id or first_non_finite_row(rows) is not None:
             return None
-        return Block(rows, texts, len(content))
+        return self._block(rows, texts, len(content))
+
+    def _block(self, numbers: np.ndarray, roles: dict[str, Any], n_bytes: int) -> Block:
+        widths = [len(places) for places in (self.columns.features, *self.columns.extras.values())]
+        features, *extras = np.split(numbers, np.cumsum(widths)[:-1], axis=1)
+        return Block(features, roles, n_bytes, dict(zip(self.columns.extras, extras, strict=True)))
 
     def _parse(self, content: bytes, types: dict[str, Any]) -> Any:
         is_quoted = b'"' in content
@@ -208,8 +214,9 @@ class _RowParser:
                 raise InputError(f"line {first_line + reader.line_num - 1}{error}") from None
             for role, place in self.columns.roles.items():
                 texts[role].append(cells[place])
-        features = np.reshape(rows, (len(rows), len(self.columns.features)))
-        return Block(features, {r: pa.array(t, pa.string()) for r, t in texts.items()}, len(lines))
+        numbers = np.reshape(rows, (len(rows), len(self.columns.numbers)))
+        roles = {role: pa.array(cells, pa.string()) for role, cells in texts.items()}
+        return self._block(numbers, roles, len(lines))
 
     def _row(self, cells: list[str]) -> np.ndarray:
         width, roles = self.width, self.columns.roles
@@ -220,7 +227,7 @@ class _RowParser:
             )
         if "id_column" in roles and not cells[roles["id_column"]].strip():
             raise InputError(" has no id.")
-        return np.array([self._number(cells[n].strip(), n) for n in self.columns.features])
+        return np.array([self._number(cells[n].strip(), n) for n in self.columns.numbers])
 
     def _number(self, cell: str, place: int) -> float:
         other = "." if self.decimal == "," else ","

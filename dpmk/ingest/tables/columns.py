@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dpmk.errors import InputError
 from dpmk.ingest.findings import Note
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import EXTRA_OPTIONS, Options
 from dpmk.labels.tables import column_name, find_column
 
 ROLES = ("id_column", "label_column", "group_column")
@@ -49,14 +49,27 @@ def _lookup(option: str, names: Sequence[str], options: Options) -> list[int]:
         raise
 
 
+def find_extras(names: Sequence[str], options: Options) -> dict[str, list[int]]:
+    """The columns that were named as the positions, and as the weights."""
+    named = {extra: option for extra, option in EXTRA_OPTIONS.items() if options.source_of(extra)}
+    found = {extra: _lookup(option, names, options) for extra, option in named.items()}
+    return {extra: places for extra, places in found.items() if places}
+
+
 @dataclass(frozen=True)
 class Columns:
     names: Sequence[str]
     roles: dict[str, int]
     features: list[int]
+    extras: dict[str, list[int]]
     notes: list[Note]
     has_vectors: bool = False
     """Whether one column holds whole features, whose dimensions then have no names."""
+
+    @property
+    def numbers(self) -> list[int]:
+        """The features' columns, and then those of each extra."""
+        return [*self.features, *(place for places in self.extras.values() for place in places)]
 
     def title(self, position: int) -> str:
         return f"column {self.names[position]!r}" if self.names[position] else f"column {position}"
@@ -74,6 +87,9 @@ def assign_roles(names: Sequence[str], options: Options) -> tuple[dict[str, int]
     # A query that lacks the label's column may have its id in that position.
     roles = {r: place for r, place in roles.items() if not (r in options.reused and place in given)}
     taken = {*roles.values(), *_lookup("ignore_columns", names, options)}
+    for extra, places in find_extras(names, options).items():
+        if extra == "weights" or not options.feature_columns:  # a point may be its own position
+            taken.update(places)
     offered = _lookup("feature_columns", names, options) or range(len(names))
     return roles, [position for position in dict.fromkeys(offered) if position not in taken]
 
@@ -83,7 +99,7 @@ def choose_columns(
 ) -> Columns:
     """`text` are the columns that hold no numbers; `unused` those that are known to be no data."""
     roles, offered = assign_roles(names, options)
-    columns = Columns(names, roles, [], [])
+    columns = Columns(names, roles, [], find_extras(names, options), [])
     for position in offered:
         name, title = names[position], columns.title(position)
         if options.feature_columns:

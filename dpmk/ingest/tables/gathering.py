@@ -7,6 +7,7 @@ first appear, so a run of sets then takes one slice from each block that has any
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from dpmk.blocks import group_into_blocks
 from dpmk.columns import as_text
 from dpmk.errors import InputError, StoreError
-from dpmk.ingest.arrays.cutting import split_rows, strip_padding
+from dpmk.ingest.arrays.cutting import split_rows, strip_set
 from dpmk.ingest.findings import (
     BATCH_BYTES,
     BytesRead,
@@ -40,6 +41,13 @@ class Block:
     features: np.ndarray
     roles: dict[str, Any]
     n_bytes: int
+    extras: dict[str, np.ndarray]
+    """The columns of the positions and of the weights, each side by side."""
+
+
+def as_extra(name: str, columns: np.ndarray) -> np.ndarray:
+    """Weights are one column, and so lose that axis."""
+    return columns[:, 0] if name == "weights" and columns.shape[1] == 1 else columns
 
 
 def table_sets(
@@ -51,29 +59,37 @@ def table_sets(
             "say which column names each row's set, with `id_column`. If the whole table is one "
             "set, give it with the other sets, or with `like` or `append=True`."
         )
+    if options.transpose and columns.extras:
+        raise InputError(
+            "with `transpose=True` its columns are features, not positions or weights."
+        )
     yield from columns.notes
     names = _SetNames(file, options.reused)
     may_hide_ids = not (options.feature_columns or options.transpose) and len(columns.features) > 1
     ends = _EndColumns(columns) if may_hide_ids else None
-    with tempfile.SpooledTemporaryFile(4 * BATCH_BYTES) as scratch:
-        spool = _RowSpool(scratch)
+    with ExitStack() as stack:
+        extras = {
+            name: _RowSpool(stack.enter_context(tempfile.SpooledTemporaryFile(4 * BATCH_BYTES)))
+            for name in ("features", *columns.extras)
+        }
+        spool = extras.pop("features")
         for block in (block for block in blocks if len(block.features)):
             numbers = names.number(block)
             if ends:
                 ends.watch(block.features, numbers)
             spool.put(block.features, numbers)
+            for name, values in block.extras.items():
+                extras[name].put(values, numbers)
             yield BytesRead(block.n_bytes)
         if ends:
             yield from ends.check(spool.sizes)
         if "id_column" in columns.roles:
-            yield from names.attach(spool, columns)
+            yield from names.attach(spool, extras, columns)
             return
-        found = next(names.attach(spool, columns)) if len(spool.sizes) else empty_set(file)
+        found = next(names.attach(spool, extras, columns)) if len(spool.sizes) else empty_set(file)
     if options.transpose:
         found.features, found.columns = found.features.T, None
-    found.features = strip_padding(found.features, options)
-    found.may_be_padded = options.padding is None
-    yield found
+    yield strip_set(found, options)
 
 
 def empty_set(file: SourceFile) -> FoundSet:
@@ -134,7 +150,9 @@ class _SetNames:
                 f"{texts[known[numbers[row]]]!r}, but a set has one. {cure}"
             )
 
-    def attach(self, spool: "_RowSpool", columns: Columns) -> Iterator[FoundSet]:
+    def attach(
+        self, spool: "_RowSpool", extras: dict[str, "_RowSpool"], columns: Columns
+    ) -> Iterator[FoundSet]:
         if not self._ids:
             raise InputError("it has no rows.")
         ids = list(self._ids)
@@ -144,8 +162,10 @@ class _SetNames:
         labels = self._column("label_column") or [folder_of(self._file.id)] * len(ids)
         groups = self._column("group_column") or [""] * len(ids)
         names = columns.feature_names()
+        pieces = {name: own.sets() for name, own in extras.items()}
         for set_id, features, label, group in zip(ids, spool.sets(), labels, groups, strict=True):
-            yield FoundSet(set_id, features, label, group, names)
+            own = {name: as_extra(name, next(rows)) for name, rows in pieces.items()}
+            yield FoundSet(set_id, features, label, group, names, extras=own)
 
     def _column(self, role: str) -> list[str]:
         texts = list(self._texts[role])
