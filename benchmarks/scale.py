@@ -16,13 +16,14 @@ import dpmk
 from benchmarks import measure, shapes
 from benchmarks.bench import Bench
 from benchmarks.measure import Run, gigabytes
-from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.uniform import DAPMKParameters
 from dpmk.pyramid.matching.matrix import BLOCK_SETS
 from dpmk.pyramid.matching.panels import build_panels
 from dpmk.pyramid.matching.tiles import Matcher
 from dpmk.pyramid.sets import read_finite
-from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, partition, sign
+from dpmk.pyramid.signing.partitions import partition, sign
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS
 
 
 class _Cluster:

@@ -13,8 +13,13 @@ from .estimators.itml import ITML as ITML
 from .estimators.kernels import DAPMK as DAPMK
 from .estimators.kernels import PMK as PMK
 from .estimators.landmarks import LandmarkFeatures as LandmarkFeatures
+from .estimators.machines import SetClassifier as SetClassifier
+from .estimators.machines import SetRegressor as SetRegressor
+from .estimators.vocabulary import AutoPMK as AutoPMK
+from .estimators.vocabulary import SpatialPMK as SpatialPMK
 from .estimators.vocabulary import VocabularyPMK as VocabularyPMK
 from .evaluate.plots.contact_sheet import plot_neighbours as plot_neighbours
+from .evaluate.plots.roc import plot_roc as plot_roc
 from .evaluate.plots.scores import plot_matrix as plot_matrix
 from .evaluate.plots.scores import plot_precision_recall as plot_precision_recall
 from .evaluate.plots.scores import plot_predictions as plot_predictions

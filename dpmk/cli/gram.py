@@ -35,7 +35,7 @@ def gram(
     as_json: Json = False,
 ) -> None:
     """Compute the kernel between all pairs of sets. Run it again to resume or grow."""
-    job = store, out, kernel, cluster
+    job = store, out, kernel.request(), cluster
     options: dict[str, Any] = {"against": against, "tile_size": tile_size, "overwrite": overwrite}
     if dry_run:
         _print_estimate(dpmk.estimate_gram(*job, k=top_k, **options), as_json)

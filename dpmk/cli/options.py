@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +17,8 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or a URL.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
 Metric = Annotated[Text, Option(metavar="PATH", help="Compare by this metric from `dpmk learn`.")]
+
+_SUIT_ANY_KERNEL = {"seed", "max_features", "use_positions"}
 
 _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
@@ -49,7 +51,14 @@ def expand_groups(command: Callable) -> Callable:
 
 
 def _kernel_parameters(
-    kernel: Annotated[Text, _kernel(metavar="dapmk|pmk|vocabulary", show_default="dapmk")] = None,
+    kernel: Annotated[
+        Text,
+        _kernel(
+            metavar="NAME",
+            help="auto, dapmk, pmk, vocabulary or spatial. auto needs no tuning. Without this, "
+            "gram uses dapmk, index uses auto, and svm chooses.",
+        ),
+    ] = None,
     n_components: Annotated[
         int | None,
         _kernel("--components", help="Dimension k of each projection.", show_default="30"),
@@ -60,6 +69,7 @@ def _kernel_parameters(
             "--projections",
             "--shifts",
             "--trees",
+            "--vocabularies",
             help="Number H of pyramids to average. For pmk, 0 is one unshifted grid.",
             show_default="10",
         ),
@@ -69,6 +79,9 @@ def _kernel_parameters(
     ] = None,
     branching: Annotated[
         int | None, _kernel(help="Parts that a vocabulary's bin splits into.", show_default="5")
+    ] = None,
+    n_words: Annotated[
+        int | None, _kernel("--words", help="Words of a spatial pyramid.", show_default="200")
     ] = None,
     finest_side: Annotated[
         Text, _kernel(metavar="NUMBER", help="Side of the finest bins.", show_default="auto")
@@ -95,12 +108,31 @@ def _kernel_parameters(
         float | None,
         _kernel(help="For a vocabulary, even out the columns' spreads: 0 to 1.", show_default="0"),
     ] = None,
+    mass: Annotated[
+        Text,
+        _kernel(metavar="NAME", help="A bin's worth to a set: count, share, root or presence."),
+    ] = None,
+    rarity: Annotated[
+        float | None, _kernel(metavar="POWER", help="Give more weight to bins that few sets hold.")
+    ] = None,
+    pooling: Annotated[
+        Text,
+        _kernel(metavar="SHARE", help="Blend in sets' means and deviations: 0 to 1, or auto."),
+    ] = None,
+    use_positions: Annotated[
+        bool | None,
+        _kernel(
+            "--use-positions/--ignore-positions",
+            help="For auto, whether features match only near the same place.",
+            show_default="where that suits the features",
+        ),
+    ] = None,
     max_features: Annotated[
         int | None, _kernel(help="Use a seeded sample of this many features of a larger set.")
     ] = None,
     seed: Annotated[int | None, _kernel(help="Seed of all sampling.", show_default="0")] = None,
     grids: Annotated[Text, _kernel(metavar="GRAM", help="Use this earlier run's grids.")] = None,
-) -> Any:
+) -> "KernelFlags":
     options = dict(locals())  # each is named as in the kernels' parameters
     given = {name: value for name, value in options.items() if value is not None}
     if given.pop("grids", None):
@@ -108,19 +140,39 @@ def _kernel_parameters(
 
         if given:
             raise InputError("--grids decides the whole kernel. Drop the other kernel options.")
-        return open_result(str(grids)).grids
-    if not given.pop("kernel", None) and not given:
-        return None
-    if finest_side:
-        given["finest_side"] = _number_or_text(finest_side)
+        return KernelFlags(None, {}, open_result(str(grids)).grids)
+    for name in given.keys() & {"finest_side", "pooling"}:
+        given[name] = _number_or_text(given[name])
     if weights:
         given["weights"] = [_number_or_text(weight) for weight in weights.split(",")]
-    from dpmk.pyramid.grids.kinds import parameters_class
+    return KernelFlags(given.pop("kernel", None), given)
 
-    kind = parameters_class(kernel or "dapmk")
-    for name in given.keys() - {field.name for field in fields(kind)}:
-        raise InputError(f"`{name}` does not belong to --kernel {kind.kind}.")
-    return kind(**given)
+
+@dataclass(frozen=True)
+class KernelFlags:
+    """The kernel's name and options, or an earlier run's grids, as far as they were given."""
+
+    kind: Text
+    options: dict[str, Any]
+    grids: Any = None
+
+    def gives_only(self, *names: str) -> bool:
+        return not (self.kind or self.grids or self.options.keys() - set(names))
+
+    def request(self, usual: str = "dapmk") -> Any:
+        """Parameters, grids, or None if there were no flags.
+
+        Options without a kernel's name go to the `usual` one if it can take them, or else to DAPMK.
+        """
+        from dpmk.pyramid.grids.kinds import parameters_class
+
+        if self.grids or not (self.kind or self.options):
+            return self.grids
+        suits_usual = self.options.keys() <= _SUIT_ANY_KERNEL
+        kind = parameters_class(self.kind or (usual if suits_usual else "dapmk"))
+        for name in self.options.keys() - {field.name for field in fields(kind)}:
+            raise InputError(f"`{name}` does not belong to --kernel {kind.kind}.")
+        return kind(**self.options)
 
 
 def _number_or_text(text: str) -> float | str:
@@ -149,5 +201,4 @@ def _cluster_settings(
 
 
 Cluster = Annotated[ClusterSettings, _cluster_settings]
-Kernel = Annotated[Any, _kernel_parameters]
-"""A kernel's parameters, an earlier run's grids, or None if the command got no such flag."""
+Kernel = Annotated[KernelFlags, _kernel_parameters]

@@ -23,36 +23,38 @@ def predict(
         Text, Option(metavar="CSV", help="The predictions.", show_default="standard output")
     ] = None,
     plot: Annotated[Text, Option(metavar="FILE", help="Plot them against the true labels.")] = None,
+    group_out: reports.GroupOut = None,
+    roc: reports.Roc = None,
     as_json: Json = False,
 ) -> None:
     """Score new sets with a saved model. Where they have labels, also measure how well it did."""
     inputs = dpmk.open_model(model), dpmk.open_store(store)
-    reports.check_outputs(out, plot, inputs=[*inputs, labels])
+    reports.check_outputs([out, group_out], [plot, roc], inputs=[*inputs, labels])
     with show_progress() as progress:
         predictions = dpmk.predict(*inputs, cluster, labels=labels, progress=progress)
-    if out or not as_json:
-        predictions.to_csv(out)
-    if plot:
-        dpmk.plot_predictions(predictions, plot)
+    if not out and not as_json:
+        predictions.to_csv()
+    files = {"out": out, "group_out": group_out, "plot": plot, "roc": roc}
+    reports.write_predictions(predictions, files)
+    fields, scores = _fields(predictions), reports.prediction_scores(predictions)
     if not out and not as_json:  # standard output has the table
-        for name, value in _fields(predictions).items():
-            log.info(f"{name}: {value}")
+        for line in (*(f"{name}: {value}" for name, value in fields.items()), *scores[1:]):
+            log.info(line)
         return
-    fields = {**_fields(predictions), "Predictions": out, "Plot": plot}
-    classes = reports.class_accuracies(predictions.measures)
-    print_result(as_json, _data(predictions, out, plot), fields, classes)
+    below = [*scores, *reports.class_accuracies(predictions.measures)]
+    print_result(as_json, _data(predictions, files), fields | reports.file_fields(files), below)
 
 
-def _fields(predictions: Any) -> dict[str, str]:
-    fields, n_seen = {"Sets": f"{len(predictions):,}"}, int(predictions.seen.sum())
-    if n_seen and predictions.labels is not None:
-        fields["Not measured"] = f"{n_seen:,} that the model was trained on"
-    return fields | reports.measure_fields(predictions.measures)
+def _fields(predictions: Any) -> dict[str, Text]:
+    fields: dict[str, Text] = {"Sets": f"{len(predictions):,}"}
+    if (n_seen := int(predictions.seen.sum())) and predictions.labels is not None:
+        fields["Not measured"] = f"{n_seen:,} that the model was trained on, or their group was"
+    return fields
 
 
-def _data(predictions: Any, out: Text, plot: Text) -> dict[str, Any]:
-    counts = {"n_sets": len(predictions), "n_seen": predictions.seen.sum()}
-    result = {"out": out, "plot": plot, **counts, "classes": predictions.classes}
-    if out is None:
-        result |= {name: getattr(predictions, name) for name in ("ids", "predicted", "scores")}
-    return result | predictions.measures
+def _data(predictions: Any, files: dict[str, Text]) -> dict[str, Any]:
+    result = {**files, "n_sets": len(predictions), "n_seen": predictions.seen.sum()}
+    if files["out"] is None:
+        shown = "ids", "predicted", "scores", "probabilities"
+        result |= {name: getattr(predictions, name) for name in shown}
+    return result | reports.prediction_data(predictions)

@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from typer import Option
+
+import dpmk
 from dpmk.cli.options import Text
 from dpmk.cli.output import table_lines
 from dpmk.errors import InputError
@@ -20,25 +23,73 @@ _MEASURES = {
 }
 
 
-def check_outputs(out: Text, *plots: Text, inputs: Sequence[Any], model: Text = None) -> None:
+GroupOut = Annotated[Text, Option(metavar="CSV", help="One prediction for each group.")]
+Roc = Annotated[Text, Option(metavar="FILE", help="Plot the ROC curve.")]
+
+
+def check_outputs(
+    tables: Sequence[Text], plots: Sequence[Text], inputs: Sequence[Any], model: Text = None
+) -> None:
     """Refuse, before the work, a table or a plot that would harm an input or another output."""
     from dpmk.evaluate.plots.figures import check_plot_destination
     from dpmk.evaluate.spreadsheet import check_destination
 
-    paths = [os.path.realpath(path) for path in (model, out, *plots) if path is not None]
+    paths = [os.path.realpath(path) for path in (model, *tables, *plots) if path is not None]
     if len(set(paths)) < len(paths):
         raise InputError("Two outputs have the same path. Give each its own.")
-    check_destination(out, *inputs, model)
+    for table in tables:
+        check_destination(table, *inputs, model)
     for plot in plots:
         check_plot_destination(plot, *inputs, model)
 
 
-def measure_fields(measures: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        title: format(measures[name], style)
-        for name, (title, style) in _MEASURES.items()
-        if measures.get(name) is not None
-    }
+def write_predictions(predictions: Any, files: Mapping[str, Text], baseline: Any = None) -> None:
+    if files["out"]:
+        predictions.to_csv(files["out"])
+    if files["plot"]:
+        dpmk.plot_predictions(predictions, files["plot"])
+    if files["group_out"]:
+        predictions.by_group().to_csv(files["group_out"])
+    if files["roc"]:
+        dpmk.plot_roc(predictions, files["roc"], baseline)
+
+
+def file_fields(files: Mapping[str, Text]) -> dict[str, Text]:
+    titles = {"out": "Predictions", "group_out": "By group", "plot": "Plot", "roc": "ROC curve"}
+    return {title: files[name] for name, title in titles.items()}
+
+
+def prediction_data(predictions: Any) -> dict[str, Any]:
+    data = {"classes": predictions.classes, **_measured(predictions)}
+    if predictions.per_group:
+        data |= {"per_group": predictions.per_group, "by_group": _measured(predictions.by_group())}
+    return data
+
+
+def _measured(predictions: Any) -> dict[str, Any]:
+    if not predictions.measures:
+        return {}
+    return predictions.measures | {"interval": predictions.interval, "chance": predictions.chance}
+
+
+def prediction_scores(predictions: Any, baseline: Any = None) -> list[str]:
+    """The table of measures, and another for whole groups if each has one label."""
+
+    def table(own: Any, rival: Any, title: str = "") -> list[str]:
+        columns = own.measures, own.interval, None if rival is None else rival.measures, own.chance
+        return score_table(_MEASURES, *columns, heading=title) if own.measures else []
+
+    lines = table(predictions, baseline)
+    if n_sets := predictions.measures.get("n_in_untrained_classes"):
+        lines.append(
+            f"{n_sets:,} set(s) are of a class that was not trained on. They count as wrong in "
+            "the accuracy, and not at all in the other measures."
+        )
+    if 1 < len(predictions.per_group) < predictions.measures.get("n_scored", 0):
+        whole = predictions.by_group()
+        if len(whole.judged) == len(predictions.per_group):
+            lines += table(whole, None if baseline is None else baseline.by_group(), "Whole groups")
+    return lines
 
 
 def score_table(
@@ -47,6 +98,8 @@ def score_table(
     interval: Mapping[str, Sequence[float]],
     baseline: Mapping[str, Any] | None,
     chance: Mapping[str, Any],
+    *,
+    heading: str = "",
 ) -> list[str]:
     """Each measure beside its interval, pooling's and chance's. `styles` has titles and formats."""
 
@@ -56,7 +109,7 @@ def score_table(
         return [title, own, " to ".join(format(v, style) for v in interval.get(name, ())), *others]
 
     rows = [cells(name, *shown) for name, shown in styles.items() if measures.get(name) is not None]
-    header = ["", "Score", "95% interval", "Mean pooling", "Chance"]
+    header = [heading, "Score", "95% interval", "Mean pooling", "Chance"]
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     return ["", *table_lines(zip(*columns, strict=True), "<" + ">" * (len(columns) - 1))]
 

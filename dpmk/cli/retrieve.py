@@ -66,7 +66,7 @@ def retrieve(
     if other_groups and query is not None and not joining:
         raise InputError("--other-groups belongs to scoring. Drop it, or drop --query.")
     results = [open_result(path) for path in gram]
-    reports.check_outputs(out, plot, matrix_plot, inputs=[*results, labels, metric])
+    reports.check_outputs([out], [plot, matrix_plot], inputs=[*results, labels, metric])
     if matrix_plot:
         dpmk.plot_matrix(results[0], matrix_plot, labels, metric)
 

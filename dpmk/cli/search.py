@@ -41,7 +41,7 @@ def index(
     options: dict[str, Any] = {"n_bits": n_bits, "append": append, "overwrite": overwrite}
     with show_progress() as progress:
         built = dpmk.build_index(
-            store, out, kernel, cluster, metric=metric, progress=progress, **options
+            store, out, kernel.request("auto"), cluster, metric=metric, progress=progress, **options
         )
     _print_index(built, time.perf_counter() - started, as_json)
 
@@ -83,11 +83,14 @@ def search(
             show_default="for recall 0.95",
         ),
     ] = None,
+    whole: Annotated[
+        bool, Option("--whole", help="Compare whole sets, even where the query is far smaller.")
+    ] = False,
     out: Annotated[Text, Option(metavar="CSV", help="Write the neighbours to this table.")] = None,
     workers: Annotated[int | None, Option(help="Cores to use.", show_default="all")] = None,
     as_json: Json = False,
 ) -> None:
-    """Find each query's most similar sets in an index. Scores are exact kernel values."""
+    """Find each query's most similar sets in an index, or the sets that contain a short query."""
     if bool(files) == bool(store):
         raise InputError("Give the queries either as files or with --store.")
     started, opened = time.perf_counter(), dpmk.open_index(index, memory=0, n_jobs=workers)
@@ -97,7 +100,9 @@ def search(
             opened = dpmk.open_index(index, n_jobs=workers)
         else:
             progress = silent
-        found = opened.search(sets, top, method, candidates=candidates, progress=progress)
+        found = opened.search(
+            sets, top, method, candidates=candidates, whole=whole, progress=progress
+        )
     _report(opened, ids, found, out, time.perf_counter() - started, as_json)
 
 

@@ -3,14 +3,15 @@
 import numbers
 from typing import Any
 
+import numpy as np
 from joblib import cpu_count
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 
 from dpmk.errors import InputError
 
 
-class SetTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class SetEstimator(BaseEstimator):
     """`X` is a list of (m, d) arrays, an (n, m, d) array or a store."""
 
     def __sklearn_tags__(self) -> Tags:
@@ -18,6 +19,18 @@ class SetTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
+
+
+class SetTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SetEstimator):
+    pass
+
+
+def seed_of(estimator: Any) -> Any:
+    """What an estimator's `random_state` gives."""
+    state = estimator.random_state
+    if state is None or isinstance(state, np.random.RandomState):
+        return check_random_state(state).randint(2**31 - 1)
+    return state.integers(2**31 - 1) if isinstance(state, np.random.Generator) else state
 
 
 def n_threads_of(kernel: Any) -> int:

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
 from dpmk.estimators.base import SetTransformer, n_threads_of
-from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.matching.matrix import sign_sets
 from dpmk.pyramid.native.jit import compiled, read_only
 from dpmk.pyramid.sets import Sets, as_sets
-from dpmk.pyramid.signing.by_set import segment_values, split
-from dpmk.pyramid.signing.signatures import SET_BITS, Signatures
+from dpmk.pyramid.signing.by_set import check_encodable, encoding_heights, split
+from dpmk.pyramid.signing.signatures import SET_BITS, Signatures, level_totals
 
 MAX_VALUES = 2**31 - 1  # scikit-learn's linear models take only 32-bit indices
 
@@ -69,39 +69,41 @@ class PyramidEncoder(SetTransformer):
         if self.dtype not in (np.float32, np.float64, "float32", "float64"):
             raise InputError(f"`dtype` must be float32 or float64, not {self.dtype!r}.")
         self.grids_ = fit_grids(self.kernel, sets)
+        check_encodable(self.grids_)
         parts = self._sign(sets)
         self._segments = list(_number_columns(parts))
         self._first_top = int(self._segments[-1].columns[-1]) if self._segments else 0
         largest = max(int(part.sizes.max()) for part in parts)
-        self._n_features_out = self._first_top + largest + 1  # the last is the empty sets'
+        self._first_dense = self._first_top + largest
+        dense = encoding_heights(self.grids_, split(parts[0], np.zeros(1, int))[0])[1]
+        self._n_features_out = self._first_dense + len(dense)
         self.n_features_in_ = self.grids_.dimension
         return parts
 
     def _sign(self, sets: Sets) -> list[Signatures]:
-        if (n_values := self._most_values(self.grids_.capped_sizes(sets.sizes))) > MAX_VALUES:
-            raise InputError(
-                f"The rows would hold {n_values:,} values; the limit is {MAX_VALUES:,}. Encode "
-                "fewer sets at a time, or use fewer projections or `max_features`."
-            )
+        # Nearly every feature has a mass of at least 1, so this refuses early what it can.
+        _check_size(int(self.grids_.capped_sizes(sets.sizes).sum()) * (self.grids_.n_segments + 1))
         return sign_sets(self.grids_, sets, n_threads_of(self.kernel))
-
-    def _most_values(self, sizes: np.ndarray) -> int:
-        return int(sizes.sum()) * (self.grids_.n_segments + 1) + len(sizes)
 
     def _encode(self, parts: Sequence[Signatures]) -> sparse.csr_array:
         grids, n_columns = self.grids_, self._n_features_out
-        most = sum(self._most_values(part.sizes) for part in parts)
-        indices, values = np.empty(most, np.int32), np.empty(most, self.dtype)
-        heights, ends = np.sqrt(segment_values(grids)), [0]
+        most = sum(
+            level_totals(grids, part.sizes, part.totals)[:, :-1].sum()
+            + (part.sizes + n_columns - self._first_dense).sum()
+            for part in parts
+        )
+        _check_size(most)
+        indices, values, ends = np.empty(most, np.int32), np.empty(most, self.dtype), [0]
         for one in (one for part in parts for one in split(self._with_columns(part))):
-            scale = grids.weights[0] * one.size if grids.parameters.normalize and one.size else 1
-            own = heights / scale**0.5
-            end = _write_row(*one[1:], own, ends[-1], indices, values)
-            top = np.arange(self._first_top, min(self._first_top + one.size, n_columns - 1))
-            if not one.size and grids.parameters.normalize:
-                top, own = np.array([n_columns - 1]), np.ones(1)
-            ends.append(end + len(top))
-            indices[end : ends[-1]], values[end : ends[-1]] = top, own[-1]
+            heights, dense = encoding_heights(grids, one)
+            end = _write_row(*one[1:4], heights, ends[-1], indices, values)
+            n_top = min(one.size, self._first_dense - self._first_top) if heights[-1] else 0
+            rest = np.append(
+                self._first_top + np.arange(n_top), self._first_dense + dense.nonzero()[0]
+            )
+            ends.append(end + len(rest))
+            indices[end : ends[-1]] = rest
+            values[end : ends[-1]] = np.append(np.full(n_top, heights[-1]), dense[dense != 0])
         rows = values[: ends[-1]], indices[: ends[-1]], np.array(ends, np.int32)
         return sparse.csr_array(rows, shape=(len(ends) - 1, n_columns))
 
@@ -117,6 +119,14 @@ class PyramidEncoder(SetTransformer):
                 depths = bins.columns[found + 1] - bins.columns[found]
                 places[start:stop] = bins.columns[found] << 32 | depths * (bins.keys[found] == keys)
         return part._replace(keys=read_only(places.view(np.uint64)))
+
+
+def _check_size(n_values: int) -> None:
+    if n_values > MAX_VALUES:
+        raise InputError(
+            f"The rows would hold {n_values:,} values; the limit is {MAX_VALUES:,}. Encode "
+            "fewer sets at a time, or use fewer projections or `max_features`."
+        )
 
 
 def _number_columns(parts: Sequence[Signatures]) -> Iterator[_Bins]:

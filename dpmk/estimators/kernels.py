@@ -4,19 +4,18 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dpmk.errors import InputError
-from dpmk.estimators.base import SetTransformer, n_threads_of
+from dpmk.estimators.base import SetTransformer, n_threads_of, seed_of
+from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.grids.kinds import fit_grids
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.grids.uniform import DAPMKParameters, PMKParameters
 from dpmk.pyramid.matching.matrix import Columns, sign_sets
 from dpmk.pyramid.sets import as_sets
 
-_PYRAMID_COUNTS = ("n_projections", "n_shifts", "n_trees")
+_PYRAMID_COUNTS = ("n_projections", "n_shifts", "n_trees", "n_vocabularies")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -31,6 +30,9 @@ class SetKernel(SetTransformer):
     standardize: bool = False
     unit_length: bool = False
     max_features: int | None = None
+    mass: str = "count"
+    rarity: float = 0.0
+    pooling: float | str = 0.0
     n_jobs: int | None = -1
 
     def request(self) -> KernelParameters | Grids:
@@ -38,10 +40,10 @@ class SetKernel(SetTransformer):
         if self.grids is None:
             given = {"n_pyramids" if n in _PYRAMID_COUNTS else n: v for n, v in vars(self).items()}
             names = given.keys() & {field.name for field in fields(self.PARAMETERS)}
-            return self.PARAMETERS(**{name: given[name] for name in names}, seed=self._seed())
+            return self.PARAMETERS(**{name: given[name] for name in names}, seed=seed_of(self))
         if not isinstance(self.grids, Grids):
             raise InputError("`grids` must be a fitted kernel's `grids_` or a Gram's `grids`.")
-        return self.grids.with_normalize(self.normalize)
+        return self.grids.with_normalize(getattr(self, "normalize", True))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the grids, unless they were given, and keep the sets' signatures."""
@@ -62,13 +64,6 @@ class SetKernel(SetTransformer):
         self.columns_.n_threads = n_threads = n_threads_of(self)
         return self.columns_.match(sign_sets(self.grids_, as_sets(X), n_threads))
 
-    def _seed(self) -> Any:
-        if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
-            return check_random_state(self.random_state).randint(2**31 - 1)
-        if isinstance(self.random_state, np.random.Generator):
-            return self.random_state.integers(2**31 - 1)
-        return self.random_state
-
 
 @dataclass(eq=False, repr=False)
 class DAPMK(SetKernel):
@@ -87,6 +82,9 @@ class DAPMK(SetKernel):
     standardize : first give each column mean 0 and deviation 1.
     unit_length : then scale each feature to length 1.
     max_features : use a seeded sample of this many features of any larger set.
+    mass : what a set's features in a bin are worth: "count", "share", "root" or "presence".
+    rarity : weight each bin by log(sets / sets that hold it), to this power.
+    pooling : the share of the kernel that compares sets' means and deviations, or "auto".
     n_jobs : threads; -1 is one for each core.
 
     Examples

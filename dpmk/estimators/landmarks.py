@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from dpmk.errors import InputError
 from dpmk.estimators.base import SetTransformer, n_threads_of
 from dpmk.evaluate.svm.nystrom import DEFAULT_LANDMARKS, choose_landmarks, landmark_map
-from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.sets import as_sets
 
 

@@ -1,10 +1,12 @@
-"""The vocabulary-guided kernel as a scikit-learn transformer."""
+"""The kernels whose bins come from k-means, as scikit-learn transformers."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from dpmk.estimators.kernels import SetKernel
+from dpmk.pyramid.grids.auto import AutoParameters
 from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.spatial import SpatialParameters
 from dpmk.pyramid.grids.vocabulary import VocabularyParameters
 
 
@@ -43,3 +45,72 @@ class VocabularyPMK(SetKernel):
     _: KW_ONLY
     binarize: bool = False
     balance: float = 0.0
+
+
+@dataclass(eq=False, repr=False)
+class AutoPMK(SetKernel):
+    """The kernel to use when in doubt. It chooses all that matters from the features alone.
+
+    It matches the roots of sets' shares in the bins of k-means trees, gives rare bins more weight,
+    and blends in a comparison of the sets' means and deviations. It scales the columns itself.
+
+    Parameters
+    ----------
+    n_trees : the number of pyramids that are averaged. More are slower and a little better.
+    use_positions : whether features match only near the same place in their sets. By default
+        they do if they have positions, and if like features lie in like places.
+
+    The other parameters are `DAPMK`'s.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> sets = [np.random.default_rng(m).normal(size=(m, 64)) for m in (30, 40, 50)]
+    >>> AutoPMK().fit_transform(sets).diagonal()
+    array([1., 1., 1.])
+    """
+
+    PARAMETERS = AutoParameters
+
+    n_trees: int = 10
+    _: KW_ONLY
+    grids: Grids | None = None
+    random_state: Any = 0
+    use_positions: bool | None = None
+    mass: str = "root"
+    rarity: float = 2.0
+    pooling: float | str = "auto"
+
+
+@dataclass(eq=False, repr=False)
+class SpatialPMK(SetKernel):
+    """The spatial pyramid kernel: features match if they are one word and lie in one cell.
+
+    The sets need positions, as a store of images or a `FeatureSet` has.
+
+    Parameters
+    ----------
+    n_words : the size of a vocabulary, which k-means finds in a sample of the features.
+    n_vocabularies : the number of pyramids that are averaged, each with its own vocabulary.
+    n_levels : the grids of cells. Three are the whole set, 2 x 2 and 4 x 4.
+
+    The other parameters are `DAPMK`'s.
+
+    Examples
+    --------
+    >>> import numpy as np, dpmk
+    >>> words, corners = np.eye(2).repeat(4, axis=0), np.eye(2).repeat(4, axis=0)
+    >>> sets = [dpmk.FeatureSet(words, corners), dpmk.FeatureSet(words, corners[::-1])]
+    >>> SpatialPMK().fit_transform(sets)[0]
+    array([1.  , 0.25])
+    """
+
+    PARAMETERS = SpatialParameters
+
+    n_words: int = 200
+    n_vocabularies: int = 4
+    n_levels: int = 3
+    weights: Any = None
+    normalize: bool = True
+    grids: Grids | None = None
+    random_state: Any = 0

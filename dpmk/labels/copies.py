@@ -8,14 +8,11 @@ import numpy as np
 
 from dpmk.columns import number_groups
 
-_N_UNROUNDED = 2  # the leading hashes of a fingerprint
-
 
 def are_copies(fingerprints: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Which sets are copies of any of the others. An empty set is no copy."""
-    own, other = _as_rows(fingerprints), _as_rows(others)
-    found = np.isin(own[:, :_N_UNROUNDED], other).any(axis=1)
-    found |= np.isin(own, other[:, :_N_UNROUNDED]).any(axis=1)
+    own, other = _comparable(fingerprints, others)
+    found = np.isin(own[:, 0], other) | np.isin(own, other[:, 0]).any(axis=1)
     return found & (own[:, 0] != 0)
 
 
@@ -24,12 +21,12 @@ def whole_groups(groups: np.ndarray | None, fingerprints: np.ndarray) -> np.ndar
 
     Two groups that hold copies of one set become one.
     """
-    hashes = _as_rows(fingerprints)
+    (hashes,) = _comparable(fingerprints)
     numbers = number_groups(groups, len(hashes))[1]
     filled = np.flatnonzero(hashes[:, 0])
-    known, firsts = np.unique(hashes[filled, :_N_UNROUNDED], return_index=True)
+    known, firsts = np.unique(hashes[filled, 0], return_index=True)
     if len(known):
-        originals = filled[firsts // hashes[:, :_N_UNROUNDED].shape[1]]
+        originals = filled[firsts]
         places = known.searchsorted(hashes).clip(max=len(known) - 1)
         copies, forms = np.nonzero(known[places] == hashes)
         numbers = _merged(numbers, numbers[copies], numbers[originals[places[copies, forms]]])
@@ -45,5 +42,8 @@ def _merged(numbers: np.ndarray, some: np.ndarray, others: np.ndarray) -> np.nda
     return csgraph.connected_components(links, directed=False)[1][numbers]
 
 
-def _as_rows(fingerprints: np.ndarray) -> np.ndarray:
-    return fingerprints[:, None] if fingerprints.ndim == 1 else fingerprints
+def _comparable(*fingerprints: np.ndarray) -> list[np.ndarray]:
+    """The best hashes that all have: first that of the values as they are, then any rounded."""
+    tables = [np.column_stack([table]) for table in fingerprints]
+    are_whole = all(table.shape[1] > 1 for table in tables)
+    return [table[:, 1:] if are_whole else table[:, :1] for table in tables]

@@ -59,7 +59,7 @@ def _join(
     ids: np.ndarray, stored: Labelling, labels: Any, groups: Any, row_ids: np.ndarray | None = None
 ) -> Labelling:
     """With `row_ids`, these are the columns of a result that has those rows."""
-    found = stored if groups is None else stored._replace(groups=_aligned(groups, ids, "groups"))
+    found = stored if groups is None else stored._replace(groups=aligned(groups, ids, "groups"))
     if isinstance(groups, Mapping) and found.groups is not None and is_blank(found.groups).all():
         raise InputError(
             f"The groups name none of the sets, whose ids are like {as_text(ids[0])!r}."
@@ -73,13 +73,14 @@ def _join(
                 error.add_note("A table's options go in dpmk.LabelTable(path, label_column=...).")
             raise
     elif labels is not None:
-        given = _aligned(labels, ids, "labels")
+        given = aligned(labels, ids, "labels")
         if row_ids is None or not is_blank(given).all():
             found = found._replace(labels=given)
     return Labelling(*map(with_blanks, found))
 
 
-def _aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:
+def aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:
+    """A column from a mapping of ids, or from one value for each set."""
     if isinstance(values, Mapping) or _is_indexed_by(values, ids):
         by_text = {as_text(key): value for key, value in values.items()}
         values = [by_text.get(as_text(set_id)) for set_id in ids.tolist()]
@@ -116,10 +117,10 @@ def _read_table(
     labels, groups = stored
     if matched[0].label is not None:
         labels = np.array([row.label if row else "" for row in rows], object)
-    elif table.group_column is None:
+    elif table.group_column is None and table.split_column is None:
         raise InputError(f"{table.path}: choose its labels with `label_column`.")
     else:
-        log.info(f"Taking only groups from {table.path}. Name its labels with `label_column`.")
+        log.info(f"Taking no labels from {table.path}. If it has some, give `label_column`.")
     # A column that merely is called "group" must not undo the stored protection against leaks.
     if groups is None or table.group_column is not None:
         before = [None] * len(ids) if groups is None else groups.tolist()

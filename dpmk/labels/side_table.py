@@ -24,6 +24,8 @@ class LabelTable:
     join_column: str | None = None
     join_on: str | None = None
     encoding: str | None = None
+    split_column: str | None = None
+    """The column that says which sets train and which test. It is never taken for the labels."""
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)
@@ -81,9 +83,11 @@ class SideTable:
         label = column("label_column", *_USUAL_LABELS)
         group = column("group_column", *_USUAL_GROUPS * guess_groups)
         if label is None and group is None:
-            if len(others := [n for n in range(first, len(names)) if n != key]) != 1:
+            split = column("split_column")
+            others = [n for n in range(first, len(names)) if n not in (key, split)]
+            if len(others) > 1 or (not others and split is None):
                 raise InputError(f"choose its labels with `label_column`, from {', '.join(names)}.")
-            label = others[0]
+            label = others[0] if others else None
         # The first row is kept too: it may be no header, and a header's key matches no set.
         self._first_key = rows[0][key]
         for row in rows:

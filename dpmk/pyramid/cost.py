@@ -18,8 +18,8 @@ def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:
     A pair first matched at level i costs `dimension * finest_side * 2**i`, averaged over the
     pyramids. This is no kernel and no metric, and means something only for sets of equal size.
     """
-    if not isinstance(grids, UniformGrids):
-        raise InputError("The matching cost needs the `grids_` of a fitted DAPMK or PMK.")
+    if not isinstance(grids, UniformGrids) or grids.masses or grids.pooling:
+        raise InputError("The matching cost needs the `grids_` of a fitted DAPMK or PMK of counts.")
     # Powers of two differ exactly, so the bins' side is multiplied in only at the end.
     costs = 2.0 ** np.arange(grids.n_levels)
     costing = replace(grids.with_normalize(False), weights=costs)

@@ -66,8 +66,8 @@ class SetsInMemory(Sets):
         filled = np.flatnonzero(self.sizes).tolist()
         if filled:
             self.n_coordinates, self.is_weighted = carried = carried_by(self._arrays[filled[0]])
-        for position in filled:
-            check_carried(carried_by(self._arrays[position]), carried, self.name(position))
+        for place in filled:
+            check_carried(carried_by(self._arrays[place]), carried, self.name(place))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return join_sets(self._arrays[start:stop], self.dimension)

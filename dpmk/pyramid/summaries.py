@@ -9,6 +9,7 @@ from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import aligned_zeros, as_readable, compiled, inlined, read_only
 from dpmk.pyramid.native.keys import mix, random_words
+from dpmk.pyramid.sets import hash_sets
 
 _LANES = 8
 _EXPONENT_BITS = 0x7FF << 52
@@ -17,8 +18,8 @@ _EXPONENT_BITS = 0x7FF << 52
 class Summaries(NamedTuple):
     """A set's fingerprint is four hashes, or zeros if it is empty. Stored ones depend on these.
 
-    The first is of its bytes. The others ignore the order of its features and their dtype, and are
-    of the values as they are, rounded to float32, and rounded to float16.
+    The first is of its features' bytes, which is all that stores of format 1 know. The others
+    ignore order and dtype, and are of the values as they are, rounded to float32, and to float16.
     """
 
     fingerprints: np.ndarray  # (sets, 4) uint64
@@ -42,6 +43,7 @@ def summarise_sets(features: np.ndarray, sizes: np.ndarray, hashes: np.ndarray) 
     _summarise(*rows, offsets, multipliers, n_forms, aligned_zeros((width,), "f8"), sums, words)
     totals = np.bincount(np.arange(len(sizes)).repeat(sizes), weights, len(sizes))
     means = sums[:, :d] / np.where(totals > 0, totals, 1)[:, None]
+    hashes = hash_sets(np.asarray(features), sizes) if extras else hashes
     return Summaries(np.column_stack([hashes, words]), means)
 
 

@@ -17,7 +17,7 @@ from dpmk.errors import InputError, StoreError
 from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.grids.kinds import request_of
-from dpmk.pyramid.signing.signatures import partition
+from dpmk.pyramid.signing.partitions import partition
 from dpmk.search.appending import already_holds, joined_columns
 from dpmk.search.calibration import Calibration, calibrate
 from dpmk.search.hamming import file_codes
@@ -52,8 +52,9 @@ def build_index(
     """Index a store's sets on Dask. Run again, it resumes, or adds the sets that the store gained.
 
     With `append`, the sets of another store join those in `out`. `kernel` and `client` are as in
-    `compute_gram`; a `metric` brings its own kernel. `n_bits` is the length of a set's code, 16384
-    by default; 0 makes a smaller index, for exact search only.
+    `compute_gram`, but a new index gets `AutoPMK()` by default, and a `metric` brings its own.
+    `n_bits` is the length of a set's code, 16384 by default; 0 makes a smaller index, for exact
+    search only.
     """
     store = open_store(store)
     out = Location.of(out or store.location.beside("index"))

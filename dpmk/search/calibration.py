@@ -8,8 +8,9 @@ import numpy as np
 from dpmk.metric.applying import Metric
 from dpmk.progress import Progress
 from dpmk.pyramid.signing.by_set import regroup
-from dpmk.search.exact import ExactSearch, Queries
+from dpmk.search.exact import ExactSearch
 from dpmk.search.hashed import HashedSearch
+from dpmk.search.scoring import Queries
 from dpmk.storage.index import Catalogue
 
 K = 10
@@ -57,7 +58,8 @@ def calibrate(catalogue: Catalogue, n_threads: int, progress: Progress) -> Calib
         return None
     steps = [count for count in _STEPS if count <= len(catalogue) // 2]
     progress("measuring", 0, len(steps))
-    queries = Queries.of(regroup(catalogue.signatures.of_rows(positions))[0], metric)
+    signatures = regroup(catalogue.signatures.of_rows(positions))[0]
+    queries = Queries.of(signatures, metric, catalogue.columns["sizes"][positions])
     found, truth = ExactSearch(catalogue, metric, 0, n_threads).search([queries], _FAR_RANK)
     left_out = found == positions[:, None], (found == positions[:, None]) | _are_copies(truth)
     hashed, rows = HashedSearch(catalogue, metric, 0, n_threads), []

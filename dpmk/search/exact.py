@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from dpmk.cluster.cache import SharedCache
 from dpmk.metric.applying import Metric
 from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.matching.neighbours import BestNeighbours
-from dpmk.pyramid.matching.panels import Panels, build_panels
-from dpmk.pyramid.matching.tiles import Matcher
-from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
+from dpmk.pyramid.matching.panels import build_panels
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS
+from dpmk.search.scoring import Queries, Scorer
 from dpmk.storage.index import Catalogue
 
 BLOCK_SETS, BLOCK_BYTES = 16384, 2**28
@@ -24,32 +23,14 @@ _FEWEST_SETS_FOR_A_THREAD = 4096
 FEW_QUERIES = 64
 
 
-class Queries(NamedTuple):
-    """One partition of query sets, and under a metric their embeddings."""
-
-    signatures: Signatures
-    embeddings: np.ndarray | None
-    seen: np.ndarray  # which of them the metric learned from
-
-    @classmethod
-    def of(cls, signatures: Signatures, metric: Metric | None) -> "Queries":
-        if metric is None:
-            return cls(signatures, None, np.zeros(len(signatures.sizes), bool))
-        return cls(signatures, *metric.embed([signatures]))
-
-    @property
-    def n_sets(self) -> int:
-        return len(self.signatures.sizes)
-
-
 class ExactSearch:
     """Keeps the panels of the first blocks, up to `memory` bytes, and streams the others."""
 
     def __init__(
         self, catalogue: Catalogue, metric: Metric | None, memory: float, n_threads: int
     ) -> None:
-        self._catalogue, self._metric, self._n_threads = catalogue, metric, n_threads
-        self._grids, self._partitions = catalogue.recipe.grids, catalogue.signatures.partitions
+        self._catalogue, self._scorer = catalogue, Scorer(catalogue, metric)
+        self._partitions, self._n_threads = catalogue.signatures.partitions, n_threads
         n_sets = np.array([len(part.sets) for part in self._partitions])
         n_bytes = np.array([part.blob["bytes"] for part in self._partitions])
         is_kept = 2 * n_bytes.cumsum() < memory  # panels are up to twice as large as signatures
@@ -67,32 +48,19 @@ class ExactSearch:
 
         def rank(task: tuple[int, int]) -> None:
             number, row = task
-            block, own = self._blocks[number], queries[row]
+            parts, own = self._partitions[self._blocks[number]], queries[row]
+            read, first = self._catalogue.signatures.read, parts[0].sets.start
             if number >= self._n_kept and firsts[-1] <= FEW_QUERIES:
-                tile, embeddings = self._stream(block, own.signatures), self._embeddings(block)
+                spans = ((read(part), slice(part.sets.start, part.sets.stop)) for part in parts)
+                tile = np.hstack([self._scorer.scores(own, [part], span) for part, span in spans])
             else:
                 cache = self._kept if number < self._n_kept else passing
-                panels, embeddings = cache.get(number, lambda: self._load(block))
-                tile = Matcher(self._grids, panels).values(own.signatures)
-            if self._metric and own.embeddings is not None:
-                tile = self._metric.map.scores(tile, own.embeddings, embeddings)
+                panels = cache.get(number, lambda: build_panels(list(map(read, parts))))
+                tile = self._scorer.scores(own, panels, slice(first, parts[-1].sets.stop))
             with lock:
-                best.offer_tile(tile, firsts[row], self._partitions[block.start].sets.start)
+                best.offer_tile(tile, firsts[row], first)
 
         map_on_threads(
             rank, product(range(len(self._blocks)), range(len(queries))), self._n_threads
         )
         return best.ranked()
-
-    def _load(self, block: slice) -> tuple[Panels, Any]:
-        signatures = list(map(self._catalogue.signatures.read, self._partitions[block]))
-        return build_panels(signatures), self._embeddings(block)
-
-    def _stream(self, block: slice, queries: Signatures) -> np.ndarray:
-        """Panels that serve only a few queries are not worth building: the queries get them."""
-        matcher = Matcher(self._grids, build_panels([queries]))
-        parts = map(self._catalogue.signatures.read, self._partitions[block])
-        return np.vstack([matcher.values(part) for part in parts]).T.copy()
-
-    def _embeddings(self, block: slice) -> Any:
-        return self._catalogue.table("embeddings", block) if self._metric else None

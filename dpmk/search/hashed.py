@@ -1,7 +1,7 @@
 """Pyramid match hashing: a shortlist by Hamming distance, narrowed and then reranked exactly."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +9,10 @@ from dpmk.blocks import group_into_blocks
 from dpmk.metric.applying import Metric
 from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
-from dpmk.pyramid.matching.panels import build_panels
-from dpmk.pyramid.matching.tiles import Matcher
 from dpmk.pyramid.signing.by_set import SetSignature, regroup, split
 from dpmk.search import codes
-from dpmk.search.exact import Queries
 from dpmk.search.hamming import FEWEST_SETS_LISTED, InvertedFile, file_codes
+from dpmk.search.scoring import Queries, Scorer
 from dpmk.storage.index import Catalogue
 
 # For each candidate that is reranked. Each stage then loses a like share of the neighbours.
@@ -29,7 +27,8 @@ class HashedSearch:
     def __init__(
         self, catalogue: Catalogue, metric: Metric | None, memory: float, n_threads: int
     ) -> None:
-        self._catalogue, self._metric, self._n_threads = catalogue, metric, n_threads
+        self._catalogue, self._n_threads = catalogue, n_threads
+        self._scorer = Scorer(catalogue, metric)
         recipe, columns = catalogue.recipe, catalogue.columns
         self._projector = codes.Projector(recipe.grids, recipe.n_bits, metric)
         self._codes, self._terms = catalogue.table("codes"), catalogue.table("terms")
@@ -62,14 +61,8 @@ class HashedSearch:
         sets, candidates = split(queries.signatures), self.candidates(queries, count)
 
         def rerank(signatures: dict[int, SetSignature], row: int) -> np.ndarray:
-            (query,) = [queries.signatures] if len(sets) == 1 else regroup([sets[row]])
-            matcher = Matcher(self._catalogue.recipe.grids, build_panels([query]))
             others = regroup([signatures[one] for one in candidates[row].tolist()], among=sets[row])
-            tile = np.vstack([matcher.values(part) for part in others]).T
-            if self._metric and queries.embeddings is not None:
-                sides = queries.embeddings[row : row + 1], self._embeddings[candidates[row]]
-                tile = self._metric.map.scores(tile, *sides)
-            return tile[0]
+            return self._scorer.scores(queries.one(row, sets[row]), others, candidates[row])[0]
 
         scores: list[np.ndarray] = []
         for batch in group_into_blocks(([count] * len(sets), _MOST_CANDIDATES_HELD)):
@@ -95,10 +88,6 @@ class HashedSearch:
 
         map_on_threads(read, np.unique(owners), self._n_threads)
         return found
-
-    @cached_property
-    def _embeddings(self) -> np.ndarray:
-        return self._catalogue.table("embeddings")
 
 
 def fits(catalogue: Catalogue, memory: float) -> bool:

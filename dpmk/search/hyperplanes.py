@@ -14,7 +14,7 @@ from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import compiled, inlined
 from dpmk.pyramid.native.keys import mix, random_words
-from dpmk.pyramid.signing.by_set import SetSignature, segment_values
+from dpmk.pyramid.signing.by_set import SetSignature, check_encodable, encoding_heights
 
 _LANES = 16
 _DEALS = 2  # with one, the bits of a set of very few features repeat each other
@@ -26,9 +26,9 @@ class Hyperplanes:
     """Projects normalised encodings. The dot product of two results estimates their kernel."""
 
     def __init__(self, grids: Grids, n_bits: int, seed: int = 0) -> None:
-        self.n_bits = n_bits
+        check_encodable(grids)
+        self._grids, self.n_bits = grids, n_bits
         self._width = max(1 << (n_bits - 1).bit_length(), _FEWEST_BUCKETS)
-        self._heights = np.sqrt(segment_values(grids) / grids.weights[0]).astype(np.float32)
         words = random_words(_DEALS * self._width + 1, seed)
         self._salt = words[0]
         self._signs = np.where(words[1:] >> np.uint64(63), 1, -1).astype(np.float32)
@@ -40,8 +40,9 @@ class Hyperplanes:
         buckets = np.empty((2, self._width), np.float32)
         gain = (self._width / _LANES) ** ((_DEALS + 1) / 2) * (self.n_bits / self._width) ** 0.5
         for row, one in zip(result, sets, strict=True):
-            _fill_buckets(*one, self._heights, self._salt, buckets[0])
-            _spread(buckets, self._signs, 1 / (gain * (2 * max(one.size, 1)) ** 0.5), row)
+            heights, dense = (own.astype(np.float32) for own in encoding_heights(self._grids, one))
+            _fill_buckets(*one[:4], heights, dense, self._salt, buckets[0])
+            _spread(buckets, self._signs, 1 / (gain * 2**0.5), row)
         return result
 
 
@@ -52,6 +53,7 @@ def _fill_buckets(
     keys: np.ndarray,
     counts: np.ndarray,
     heights: np.ndarray,
+    dense: np.ndarray,
     salt: np.uint64,
     buckets: np.ndarray,
 ) -> None:
@@ -61,8 +63,8 @@ def _fill_buckets(
         for index in range(np.uint64(starts[segment]), np.uint64(starts[segment + 1])):
             _add_bin(buckets, keys[index] ^ salt, counts[index], heights[segment])
     _add_bin(buckets, salt, size, heights[-1])
-    if not size:  # empty sets match each other, and nothing else
-        _add_bin(buckets, ~salt, 1, np.float32(1))
+    for index in range(len(dense)):
+        _add_bin(buckets, ~salt + np.uint64(index), 1, dense[index])
 
 
 @inlined

@@ -18,11 +18,13 @@ from dpmk.metric.applying import Metric
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.sets import Sets, as_sets
-from dpmk.pyramid.signing.signatures import partition, sign
+from dpmk.pyramid.signing.partitions import partition, sign
 from dpmk.search.calibration import LEAST_RECALL, Calibration, K
-from dpmk.search.exact import ExactSearch, Queries
+from dpmk.search.containment import LARGER
+from dpmk.search.exact import ExactSearch
 from dpmk.search.hamming import load_faiss
 from dpmk.search.hashed import HashedSearch, fits
+from dpmk.search.scoring import Queries
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.store import FeatureStore
@@ -92,21 +94,27 @@ class Index:
         method: str = "auto",
         *,
         candidates: float | None = None,
+        whole: bool = False,
         progress: Progress = silent,
     ) -> Found:
         """The positions and exact scores of each set's best `k` neighbours, or of all if fewer.
 
         `sets` is a sequence of (m, d) arrays, or a feature store. `candidates` trades recall for
         speed: how many sets hashing reranks for each query or, below 1, what share of the index.
+
+        With the auto kernel, a set that is far larger than the query scores by how much of the
+        query it contains, if that is more than the kernel's value. `whole` turns that off.
         """
         k = min(whole_number(k, "The number of neighbours", 1), len(self))
         sets, n_candidates = self._checked_sets(sets), self._n_candidates(candidates, k)
         if len(sets) * k > MAX_RESULTS:
             raise InputError(f"That makes over {MAX_RESULTS:,} results. Ask for fewer at a time.")
+        sizes = None if whole else self.grids.capped_sizes(sets.sizes)
         hashes = self._hashes(method, len(sets), k, n_candidates)
+        hashes &= method == "hash" or not self._has_parts(sizes)
         positions, scores = np.empty((len(sets), k), np.int64), np.empty((len(sets), k), np.float32)
         seen = np.zeros(len(sets), bool)
-        for rows, queries in self._prepare(sets):
+        for rows, queries in self._prepare(sets, sizes):
             seen[rows] = np.concatenate([part.seen for part in queries])
             positions[rows], scores[rows] = (
                 self._hashed.search(queries, k, n_candidates)
@@ -119,13 +127,20 @@ class Index:
         found = Found((positions, scores)).described(seen=seen)
         if not hashes:
             return found.described(method="exact", candidates=len(self), recall=1.0)
-        recall = self.calibration and self.calibration.recall_at(n_candidates, k)
+        measured = None if self._has_parts(sizes) else self.calibration
+        recall = measured and measured.recall_at(n_candidates, k)
         return found.described(method="hash", candidates=n_candidates, recall=recall)
 
     def read_queries(self, sources: Any, **options: Any) -> list[Any]:
         """Read files in the way that the indexed sets were. Each result has `id` and `features`."""
         from dpmk.ingest.api import read_sets
 
+        if (
+            self.extraction
+            and self.extraction.get("n_coordinates")
+            and not self.grids.n_coordinates
+        ):
+            options = {"positions": "none", **options}  # which the kernel would ignore
         return read_sets(sources, self.extraction, name=self.location, **options)
 
     @cached_property
@@ -170,11 +185,24 @@ class Index:
         turns = -(-n_queries // self._n_threads)  # each hashed query has one thread
         return turns * n_candidates * _SETS_SCANNED_FOR_A_CANDIDATE < scanning
 
-    def _prepare(self, sets: Sets) -> Iterator[tuple[slice, list[Queries]]]:
+    def _has_parts(self, sizes: np.ndarray | None) -> bool:
+        """Whether a query is far smaller than most sets. Hashing finds only like wholes."""
+        if sizes is None or not self._catalogue.recipe.probe:
+            return False
+        return bool(((sizes > 0) & (LARGER * sizes <= self._usual_size)).any())
+
+    @cached_property
+    def _usual_size(self) -> float:
+        return float(np.median(self._catalogue.columns["sizes"]))
+
+    def _prepare(
+        self, sets: Sets, sizes: np.ndarray | None
+    ) -> Iterator[tuple[slice, list[Queries]]]:
         """Sign a few thousand queries at a time, so that memory does not grow with their number."""
 
         def prepare(part: range) -> Queries:
-            return Queries.of(sign(self.grids, sets, part), self.metric)
+            own = None if sizes is None else sizes[part.start : part.stop]
+            return Queries.of(sign(self.grids, sets, part), self.metric, own)
 
         parts = partition(sets.sizes, self.grids, _QUERIES_PER_PARTITION)
         for start in range(0, len(parts), _PARTITIONS_AT_ONCE):

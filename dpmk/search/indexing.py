@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dpmk.cluster.partitions import Piece
+from dpmk.cluster.pieces import Piece
 from dpmk.metric.applying import Metric
 from dpmk.pyramid.signing.by_set import split
 from dpmk.pyramid.signing.signatures import Signatures
 from dpmk.search.codes import Projector, codes_of
+from dpmk.search.containment import chances_of
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location
 from dpmk.storage.index import Recipe
@@ -36,14 +37,19 @@ class Indexer:
         return blobs
 
     @cached_property
+    def _metric(self) -> Metric | None:
+        return Metric(self.recipe.metric, self.root) if self.recipe.metric else None
+
+    @cached_property
     def _projector(self) -> Projector:
-        metric = Metric(self.recipe.metric, self.root) if self.recipe.metric else None
-        return Projector(self.recipe.grids, self.recipe.n_bits, metric)
+        return Projector(self.recipe.grids, self.recipe.n_bits, self._metric)
 
     def _tables(self, signatures: Signatures) -> dict[str, np.ndarray]:
         tables: dict[str, np.ndarray] = {}
-        if metric := self._projector.metric:
+        if metric := self._metric:
             tables["embeddings"], tables["seen"] = metric.embed([signatures])
+        if self.recipe.probe:
+            tables["chances"] = chances_of(self.recipe.grids, self.recipe.probe, signatures)
         if self.recipe.n_bits:
             projections = self._projector.project(split(signatures), tables.get("embeddings"))
             tables |= codes_of(projections, self.recipe.centre)

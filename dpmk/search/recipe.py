@@ -7,13 +7,15 @@ import numpy as np
 from dpmk.checks import whole_number
 from dpmk.errors import InputError
 from dpmk.metric.applying import Metric
+from dpmk.pyramid.fitting import fit_grids
+from dpmk.pyramid.grids.auto import AutoGrids, AutoParameters
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.grids.kinds import fit_grids
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.by_set import split
-from dpmk.pyramid.signing.signatures import sign
+from dpmk.pyramid.signing.partitions import sign
 from dpmk.search.codes import WORD_BITS, Projector
+from dpmk.search.containment import draw_probe
 from dpmk.storage.index import Recipe
 
 DEFAULT_BITS, MAX_BITS = 16384, 2**16
@@ -45,12 +47,15 @@ class RecipeOptions:
 
     def settle(self, sets: Sets) -> Recipe:
         metric = self.metric
-        grids = fit_grids(metric.grids if metric else self.kernel, sets)
+        grids = fit_grids(metric.grids if metric else self.kernel or AutoParameters(), sets)
         if self.n_bits and not grids.parameters.normalize:
             raise InputError("No hash exists for an unnormalised kernel. Drop `n_bits`.")
         n_bits = DEFAULT_BITS * grids.parameters.normalize if self.n_bits is None else self.n_bits
         centre = _mean_projection(grids, n_bits, metric, sets) if n_bits else np.empty(0, "f4")
-        return Recipe(grids, centre, metric.record if metric else None)
+        if metric:
+            return Recipe(grids, centre, metric.record)
+        scores_parts = isinstance(grids, AutoGrids) and grids.parameters.normalize
+        return Recipe(grids, centre, None, draw_probe(grids, sets) if scores_parts else None)
 
     def _allows(self, grids: Grids) -> bool:
         return self.kernel in (None, grids, grids.parameters)

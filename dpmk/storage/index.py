@@ -7,15 +7,20 @@ from typing import Self
 import numpy as np
 
 from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.signing.signatures import Signatures
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.metric import MetricRecord
 from dpmk.storage.publishing.publication import Publication
 from dpmk.storage.publishing.published import Published
-from dpmk.storage.signatures import SignatureStore
+from dpmk.storage.signatures import SignatureStore, publish_signatures
 
 KIND = "index"
-TABLES = {"codes": np.uint8, "terms": np.float32, "embeddings": np.float32, "seen": np.bool_}
-"""Blobs with a row for each set of a partition: two for hashing, and two for a metric."""
+TABLES = {
+    **{"codes": np.uint8, "terms": np.float32},
+    **{"embeddings": np.float32, "seen": np.bool_},
+    "chances": np.float32,
+}
+"""Blobs with a row for each set of a partition: for hashing, for a metric, and for containment."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Recipe:
     grids: Grids
     centre: np.ndarray  # the mean projection on each hyperplane; empty if there is no hashing
     metric: MetricRecord | None
+    probe: Signatures | None = None  # an unrelated query, if small queries are scored as parts
 
     @property
     def n_bits(self) -> int:
@@ -32,11 +38,13 @@ class Recipe:
 
     @property
     def tables(self) -> list[str]:
-        return ["codes", "terms"] * bool(self.n_bits) + ["embeddings", "seen"] * bool(self.metric)
+        hashing, learned = ["codes", "terms"] * bool(self.n_bits), ["embeddings", "seen"]
+        return hashing + learned * bool(self.metric) + ["chances"] * bool(self.probe)
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self.metric.digest if self.metric else self.grids.digest, self.centre)
+        kernel = self.metric.digest if self.metric else self.grids.digest
+        return digest_of(kernel, self.centre, *(self.probe or ()))
 
 
 class Catalogue:
@@ -58,7 +66,8 @@ class Catalogue:
     def read(cls, published: Published) -> Self:
         columns = published.read_group("catalogue")
         metric = MetricRecord.read(published) if published.header["metric"] else None
-        recipe = Recipe(published.read("grids"), columns.pop("centre"), metric)
+        probe = next(iter(SignatureStore(published, "probe")), None)
+        recipe = Recipe(published.read("grids"), columns.pop("centre"), metric, probe)
         return cls(published, recipe, columns)
 
     def table(self, name: str, partitions: slice = slice(None)) -> np.ndarray:
@@ -73,3 +82,5 @@ class Catalogue:
         publication.write_group("catalogue", {**self.columns, "centre": self.recipe.centre})
         if self.recipe.metric:
             self.recipe.metric.add_to(publication)
+        if self.recipe.probe:
+            publish_signatures(publication, "probe", [self.recipe.probe])

@@ -18,7 +18,8 @@ from dpmk.storage.signatures import (
 )
 
 KIND = "model"
-_ARRAYS = ("coefficients", "intercepts", "classes", "support_ids", "training_hashes")
+_OPTIONAL_ARRAYS = ("classes", "calibration", "training_groups")
+_ARRAYS = ("coefficients", "intercepts", "support_ids", "training_hashes", *_OPTIONAL_ARRAYS)
 _FACTS = ("C", "landmarks", "extraction")
 
 
@@ -29,13 +30,17 @@ class StoredModel:
     C: float
     landmarks: bool
     """Whether the support is a sample of landmarks rather than the support vectors."""
+    chosen: str
+    """The name of the kernel that training settled on."""
     grids: Grids
     classes: np.ndarray | None = field(repr=False)
     support: list[Signatures] = field(repr=False)
     support_ids: np.ndarray = field(repr=False)
     coefficients: np.ndarray = field(repr=False)
     intercepts: np.ndarray = field(repr=False)
-    training_hashes: np.ndarray = field(repr=False)
+    calibration: np.ndarray | None = field(repr=False)  # a slope, then an offset for each class
+    training_hashes: np.ndarray = field(repr=False)  # their fingerprints
+    training_groups: np.ndarray | None = field(repr=False)
     extraction: dict[str, Any] | None = field(repr=False)
     location: Location | None = None
 
@@ -47,6 +52,7 @@ class StoredModel:
             publication.write_group("machine", {name: getattr(self, name) for name in _ARRAYS})
             publication.commit(
                 kernel=self.grids.parameters.kind,
+                chosen=self.chosen,
                 task="regression" if self.classes is None else "classification",
                 n_classes=None if self.classes is None else len(self.classes),
                 n_training_sets=len(self.training_hashes),
@@ -57,9 +63,12 @@ class StoredModel:
     @classmethod
     def read(cls, published: Published) -> Self:
         with published.reading(), parsing(published.root):
-            machine: dict[str, Any] = {"classes": None, **published.read_group("machine")}
+            machine: dict[str, Any] = dict.fromkeys(_OPTIONAL_ARRAYS) | published.read_group(
+                "machine"
+            )
             model = cls(
-                grids=published.read("grids"),
+                grids=(grids := published.read("grids")),
+                chosen=published.header.get("chosen", grids.parameters.kind),
                 support=list(SignatureStore(published)),
                 location=published.root,
                 **machine,

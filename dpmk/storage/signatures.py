@@ -9,7 +9,7 @@ import numpy as np
 
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.signing.by_set import SetSignature, split
-from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.pyramid.signing.signatures import Signatures, frozen_signatures, no_columns
 from dpmk.storage.files.arrays import digest_of, parsing
 from dpmk.storage.files.location import Location
 from dpmk.storage.publishing.entries import Entry, find_blob, read_blob, write_blob
@@ -41,8 +41,12 @@ def bytes_per_set(partitions: list[Partition]) -> np.ndarray:
 
 
 def write_signatures(root: Location, name: str, signatures: Signatures) -> Entry:
-    lengths = np.array([field.size for field in signatures], np.int64)
-    blob = write_blob(root, f"signatures/{name}", lengths, *signatures)
+    *fields, totals, pooled = signatures
+    pieces = [np.array([field.size for field in fields], np.int64), *fields]
+    if totals.size or pooled.size:
+        padding = np.zeros(-sum(piece.nbytes for piece in pieces) % 8, np.uint8)
+        pieces += [padding, np.array([totals.shape[1], pooled.shape[1]], np.int64), totals, pooled]
+    blob = write_blob(root, f"signatures/{name}", *pieces)
     return {**blob, "sets": len(signatures.sizes)}
 
 
@@ -64,7 +68,19 @@ def read_signatures(root: Location, blob: Entry) -> Signatures:
             fields.append(np.frombuffer(content, dtype, length, offset))
             offset += fields[-1].nbytes
         sizes, starts, *rest = fields
-        return Signatures(sizes.reshape(blob["sets"]), starts.reshape(-1, 2), *rest)
+        further = _further_tables(content[offset + -offset % 8 :], blob["sets"])
+        return frozen_signatures(
+            sizes.reshape(blob["sets"]), starts.reshape(-1, 2), *rest, *further
+        )
+
+
+def _further_tables(content: np.ndarray, n_sets: int) -> tuple[np.ndarray, np.ndarray]:
+    """`totals` and `pooled`, which follow their two widths in a blob that has them."""
+    if not len(content):
+        return no_columns(n_sets)
+    n_totals, n_pooled = content[:16].view(np.int64)
+    totals, pooled = np.split(content[16:], [8 * n_sets * n_totals])
+    return totals.view("i8").reshape(n_sets, n_totals), pooled.view("i2").reshape(n_sets, n_pooled)
 
 
 class SignatureStore:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dpmk.pyramid.grids.kinds import fit_grids
+from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.uniform import DAPMKParameters
 from dpmk.pyramid.matching.matrix import sign_sets
 from dpmk.pyramid.sets import as_sets

@@ -3,7 +3,7 @@ import pytest
 from distributed import Client
 
 import dpmk
-from dpmk.cluster.partitions import Piece
+from dpmk.cluster.pieces import Piece
 from dpmk.storage.publishing.publication import Publication
 from tests.samples import clustered_sets
 from tests.search.samples import KERNEL, best_of, kernel_between

@@ -16,11 +16,8 @@ from dpmk.cluster.gram.tiling import Tiling, check_memory, choose_tiling, tile_m
 from dpmk.errors import ClusterError, StoreError
 from dpmk.pyramid.matching.panels import build_panels
 from dpmk.pyramid.matching.tiles import Matcher
-from dpmk.pyramid.signing.signatures import (
-    Signatures,
-    sign,
-    working_bytes_per_feature,
-)
+from dpmk.pyramid.signing.partitions import sign, working_bytes_per_feature
+from dpmk.pyramid.signing.signatures import Signatures
 from dpmk.storage.publishing.header import DRAFTS
 from dpmk.storage.results.neighbours import chunks_done
 from dpmk.storage.signatures import bytes_per_set

@@ -7,10 +7,11 @@ from typing import Any
 
 from dpmk.cluster.gram import tiling
 from dpmk.errors import DamagedError, StoreError
+from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.grids.kinds import fit_grids, parameters_from
+from dpmk.pyramid.grids.kinds import parameters_from
 from dpmk.pyramid.grids.parameters import KernelParameters
-from dpmk.pyramid.signing.signatures import partition
+from dpmk.pyramid.signing.partitions import partition
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpmk.cluster.cache import SharedCache
 from dpmk.cluster.gram.tiling import Tile
-from dpmk.cluster.partitions import Piece
+from dpmk.cluster.pieces import Piece
 from dpmk.errors import DamagedError
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates

@@ -140,7 +140,7 @@ def _draw_confusion(axes: Any, predictions: Predictions) -> None:
     for row, column in np.argwhere(counts) if len(names) <= _MOST_NUMBERED_CLASSES else ():
         colour = "white" if shares[row, column] > 0.5 else "black"
         style = {"ha": "center", "va": "center", "color": colour, "size": min(9, 90 / len(names))}
-        axes.text(column, row, counts[row, column], **style)
+        axes.text(column, row, f"{round(counts[row, column], 1):g}", **style)
     title = f"Accuracy {predictions.measures['accuracy']:.1%}"
     axes.set(xlabel="Predicted class", ylabel="True class", title=title)
 

@@ -8,7 +8,7 @@ import numpy as np
 import sklearn
 from sklearn.svm import SVC, SVR
 
-from dpmk.evaluate.similarities import Similarities
+from dpmk.evaluate.svm.kernels import Kernel
 from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine, Problem
 from dpmk.evaluate.svm.memory import require_memory
 from dpmk.evaluate.svm.outcome import Outcome
@@ -23,14 +23,15 @@ Solution = tuple[np.ndarray, float]
 
 class KernelLearner(Learner):
     def __init__(
-        self, source: Similarities, outcome: Outcome, class_weight: ClassWeight, n_threads: int
+        self, kernel: Kernel, outcome: Outcome, class_weight: ClassWeight, n_threads: int
     ) -> None:
         require_memory(
             _BYTES_PER_PAIR * len(outcome) ** 2 + n_threads * _CACHE_MEGABYTES * 2**20,
             f"An exact SVM on {len(outcome):,} sets",
             "Use landmarks, which need no such matrix: add `landmarks=1000`.",
         )
-        self._matrix, self._n_threads = read_part(source, outcome.rows, outcome.rows), n_threads
+        self.kernel, self._n_threads = kernel, n_threads
+        self._matrix = kernel.square(np.arange(len(outcome)))
         spread = self._matrix.diagonal().mean(dtype=float) - self._matrix.mean(dtype=float)
         super().__init__(outcome, class_weight, spread)
 
@@ -80,12 +81,3 @@ def _solve(
         if (abs(coefficients) < cost * weights * (1 - 1e-9)).all():
             break  # C bounds nothing any more, so a larger one changes nothing
     return solutions + solutions[-1:] * (len(costs) - len(solutions))
-
-
-def read_part(source: Similarities, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Ascending rows and any columns of a matrix, as float32."""
-    part = np.empty((len(rows), len(columns)), np.float32)
-    for span, block in source.values.row_blocks():
-        first, last = rows.searchsorted([span.start, span.stop])
-        part[first:last] = block.take(columns, axis=1)[rows[first:last] - span.start]
-    return part

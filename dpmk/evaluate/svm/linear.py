@@ -13,11 +13,14 @@ import numpy as np
 from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 
+from dpmk.evaluate.svm.kernels import Kernel
 from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine
+from dpmk.evaluate.svm.nystrom import whitening
 from dpmk.evaluate.svm.outcome import Outcome
 
 _BAND_VALUES = 2**18  # so that a band stays in the cache between its two products
 _BANDS_PER_TASK = 8
+_ROWS_AT_ONCE = 4096
 _STOPPING = {"maxiter": 500, "ftol": 1e-5, "gtol": 0.0}
 
 
@@ -30,14 +33,24 @@ class _Goals(NamedTuple):
 
 
 class LinearLearner(Learner):
-    """It takes over `features`, a float32 row for each set of the outcome."""
+    """A set's features are its kernel values against the landmarks, whitened."""
 
     def __init__(
-        self, features: np.ndarray, outcome: Outcome, class_weight: ClassWeight, n_threads: int
+        self,
+        kernel: Kernel,
+        landmarks: np.ndarray,
+        outcome: Outcome,
+        class_weight: ClassWeight,
+        n_threads: int,
     ) -> None:
+        self.kernel, self._landmarks = kernel, landmarks
+        features = kernel.values(np.arange(len(outcome)), landmarks)
+        self._whitening = whitening(features[landmarks])
+        for band in np.array_split(features, len(features) // _ROWS_AT_ONCE + 1):
+            band[...] = band @ self._whitening
         # Intercepts are not penalised, so centring changes no score. It speeds the solver up.
-        self.centre = features.mean(axis=0, dtype=float).astype(np.float32)
-        features -= self.centre
+        self._centre = features.mean(axis=0, dtype=float).astype(np.float32)
+        features -= self._centre
         self._features, self._n_threads = features, n_threads
         self._variances = np.einsum("ij,ij->j", features, features).astype(float) / len(features)
         self._band = max(_BAND_VALUES // features.shape[1], 64)
@@ -57,6 +70,10 @@ class LinearLearner(Learner):
         bands = np.array_split(sets, len(sets) // self._band + 1)
         sums = [self._features[band] @ machine.coefficients for band in bands]
         return np.concatenate(sums) + machine.intercepts
+
+    def on_kernel_values(self, machine: Machine) -> Machine:
+        intercepts = machine.intercepts - self._centre @ machine.coefficients
+        return Machine(self._whitening @ machine.coefficients, intercepts, self._landmarks)
 
     def _goals(self, train: np.ndarray) -> _Goals:
         problems = [(own, weights.astype(np.float32)) for own, weights in self.problems(train)]

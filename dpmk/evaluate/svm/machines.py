@@ -1,7 +1,7 @@
 """One-vs-rest support vector machines, whichever solver fits them, and the choice of C."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from dpmk.checks import positive_number
 from dpmk.columns import as_text
 from dpmk.errors import InputError
+from dpmk.evaluate.svm.kernels import Kernel
+from dpmk.evaluate.svm.measures import decide
 from dpmk.evaluate.svm.outcome import Outcome
-from dpmk.evaluate.svm.predictions import decide
+from dpmk.evaluate.svm.probabilities import Calibration, calibrate
 from dpmk.evaluate.svm.splits import inner_folds
 
 ClassWeight: TypeAlias = str | Mapping[Any, float] | None
@@ -30,14 +32,22 @@ class Machine(NamedTuple):
     coefficients: np.ndarray  # (inputs, outputs)
     intercepts: np.ndarray  # -inf for a class that it never saw
     basis: np.ndarray | None = None  # the sets whose kernel values are the inputs
+    learner: "Learner | None" = None  # whose inputs they are, if not the one's that was asked
+
+
+class Tuning(NamedTuple):
+    cost: float
+    calibration: Calibration | None  # None for a quantity
 
 
 class Learner(ABC):
     """Fits machines to parts of an outcome. Sets are named by their position in it."""
 
+    kernel: Kernel
+
     def __init__(self, outcome: Outcome, class_weight: ClassWeight, spread: float) -> None:
         """`spread` is the variance of the sets in the kernel's space, which gives C its scale."""
-        self.outcome = outcome
+        self.outcome, self.spread = outcome, spread
         self.is_balanced = class_weight == "balanced"
         self.class_weights = weights_of(outcome, class_weight)
         unit = 10.0 ** -np.round(np.log10(spread)) if spread > 1e-30 else 1.0
@@ -51,19 +61,32 @@ class Learner(ABC):
     def scores(self, machine: Machine, sets: np.ndarray) -> np.ndarray:
         """Its outputs (sets, outputs)."""
 
-    def choose_c(self, train: np.ndarray, seed: int) -> float:
-        """By validation within `train` alone."""
-        folds = inner_folds(self.outcome, train, seed)
-        paths = [(self.fit(fold.train, self.candidates), fold.test) for fold in folds]
-        merits = np.full(len(self.candidates), -np.inf)
-        for step in range(len(merits)):
-            merits[step] = sum(self._merit(next(path), test, train) for path, test in paths)
+    def on_kernel_values(self, machine: Machine) -> Machine:
+        """The same machine, with the kernel's values against its `basis` as the inputs."""
+        return machine
+
+    def tune(self, train: np.ndarray, seed: int, cost: float | None = None) -> Tuning:
+        """C, unless it is given, and the way to probabilities; by validation within `train`."""
+        outcome, costs = self.outcome, [cost] if cost else self.candidates
+        folds = [] if cost and outcome.classes is None else inner_folds(outcome, train, seed)
+        paths = [(self.fit(fold.train, costs), fold.test) for fold in folds]
+        tested = np.concatenate([train[:0], *(fold.test for fold in folds)])
+        n_outputs = len(self.class_weights) if len(self.class_weights) > 2 else 1
+        merits, found = np.full(len(costs), -np.inf), []
+        for step in range(len(costs)):
+            pieces = [self.scores(next(path), test) for path, test in paths]
+            found.append(np.concatenate([np.empty((0, n_outputs)), *pieces]))
+            merits[step] = self._merit(found[-1], tested, train)
             if step >= _PREFERENCE[0] and merits[step] <= merits[step - 1]:
                 break  # past the peak, and the largest C takes the longest
-        return self.candidates[max(_PREFERENCE, key=lambda step: merits[step])]
+        best = 0 if cost else max(_PREFERENCE, key=lambda step: merits[step])
+        if outcome.classes is None:
+            return Tuning(costs[best], None)
+        is_weighted = self.is_balanced or bool(np.ptp(self.class_weights))
+        return Tuning(costs[best], calibrate(found[best], outcome.targets[tested], is_weighted))
 
-    def _merit(self, machine: Machine, test: np.ndarray, train: np.ndarray) -> float:
-        scores, targets = self.scores(machine, test), self.outcome.targets
+    def _merit(self, scores: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
+        targets = self.outcome.targets
         if self.outcome.classes is None:
             return -np.square(scores[:, 0] - targets[test]).sum()
         weights = self.class_weights[targets[test]]
@@ -90,6 +113,28 @@ class Learner(ABC):
         """The mean and deviation that standardise a quantity, so that its unit does not matter."""
         targets = self.outcome.targets[train]
         return (targets.mean(), targets.std() or 1.0) if self.outcome.classes is None else (0, 1)
+
+
+class Refitting(Learner):
+    """For a kernel that learns from the labels. Each machine's has seen only its own sets."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        learner_for: Callable[[Kernel], Learner],
+        outcome: Outcome,
+        class_weight: ClassWeight,
+    ) -> None:
+        super().__init__(outcome, class_weight, spread=1.0)
+        self.kernel, self._learner_for = kernel, learner_for
+
+    def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
+        learner = self._learner_for(self.kernel.fitted(train))
+        return (machine._replace(learner=learner) for machine in learner.fit(train, costs))
+
+    def scores(self, machine: Machine, sets: np.ndarray) -> np.ndarray:
+        assert machine.learner
+        return machine.learner.scores(machine, sets)
 
 
 def weights_of(outcome: Outcome, given: ClassWeight) -> np.ndarray:

@@ -9,10 +9,15 @@ _ALWAYS_FITS = 2**29
 _USABLE_SHARE = 0.8
 
 
+def fits_in_memory(n_bytes: int) -> bool:
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= usable_memory()
+
+
 def require_memory(n_bytes: int, what: str, cure: str) -> None:
-    if n_bytes > _ALWAYS_FITS and n_bytes > (usable := usable_memory()):
+    if not fits_in_memory(n_bytes):
+        usable = byte_size(usable_memory())
         raise InputError(
-            f"{what} needs {byte_size(n_bytes)} of memory, but there is {byte_size(usable)}. {cure}"
+            f"{what} needs {byte_size(n_bytes)} of memory, but there is {usable}. {cure}"
         )
 
 

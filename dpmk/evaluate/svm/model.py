@@ -1,13 +1,19 @@
 """Using a trained model: new sets are compared with its support alone."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from joblib import cpu_count
 
+from dpmk.cluster.pieces import Piece
+from dpmk.columns import is_among
+from dpmk.errors import InputError
 from dpmk.evaluate.svm.predictions import Predictions, answers
+from dpmk.evaluate.svm.probabilities import Calibration
 from dpmk.evaluate.svm.projection import Projection
+from dpmk.evaluate.svm.reading import Reader
+from dpmk.labels.copies import are_copies, whole_groups
 from dpmk.labels.joining import Labels, labels_for
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.matching.matrix import Columns
@@ -34,6 +40,19 @@ class Model(StoredModel):
         """As in scikit-learn: (sets, classes), or (sets,) for two classes or a quantity."""
         scores = self._scores(sets)
         return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, sets: Any) -> np.ndarray:
+        """(sets, classes): probabilities that were calibrated on sets held out of training."""
+        if self._calibration is None:
+            if self.classes is None:
+                raise InputError("A regression has no probabilities.")
+            raise InputError("This model was saved without probabilities. Train it again.")
+        return self._calibration.probabilities(self._scores(sets))
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        stored = self.calibration
+        return None if stored is None else Calibration(stored[0], stored[1:])
 
     @cached_property
     def _projection(self) -> Projection:
@@ -65,8 +84,28 @@ def predict(
     """Score a store's sets on Dask, a partition at a time. `client` is as in `compute_gram`."""
     model, store = open_model(model), open_store(store)
     model._check_extraction(store)
-    truth = labels_for(store, labels).labels
-    scores, hashes = model._projection.on_cluster(store, np.arange(len(store)), client, progress)
+    truth, groups = labels_for(store, labels)
+    scores, fingerprints = (
+        np.empty((len(store), len(model.intercepts))),
+        np.empty((len(store), 4), "u8"),
+    )
+    reader, work = Reader(store, client, cpu_count(), progress), partial(_score, model._projection)
+    for places, _, found in reader.each_partition(model.grids, np.arange(len(store)), work, "sets"):
+        scores[places], fingerprints[places] = found
     scores += model.intercepts
-    seen = np.isin(hashes, model.training_hashes) & (store.sizes > 0)
-    return Predictions(store.ids, scores, model.classes, truth, seen)
+    seen, units = (
+        are_copies(fingerprints, model.training_hashes),
+        whole_groups(groups, fingerprints),
+    )
+    if groups is not None and model.training_groups is not None:
+        seen |= is_among(groups, model.training_groups)
+    return Predictions(
+        *(store.ids, scores, model.classes, truth, np.isin(units, units[seen])),
+        probabilities=model._calibration and model._calibration.probabilities(scores),
+        groups=groups,
+        units=units,
+    )
+
+
+def _score(projection: Projection, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    return projection.of_piece(piece), piece.summarise().fingerprints

@@ -11,7 +11,7 @@ from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.matrix import Columns, map_on_threads
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.by_set import regroup, split
-from dpmk.pyramid.signing.signatures import sign
+from dpmk.pyramid.signing.partitions import sign
 
 DEFAULT_LANDMARKS = 1000
 MAX_LANDMARKS = 20_000

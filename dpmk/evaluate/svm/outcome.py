@@ -1,12 +1,13 @@
 """What is to be predicted, as classes or as a quantity, for the sets that have a label."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dpmk.columns import NO_CODE, as_numbers, encode, number_groups
 from dpmk.errors import InputError
+from dpmk.labels.copies import whole_groups
 from dpmk.labels.joining import Labelling
 
 log = logging.getLogger(__name__)
@@ -22,13 +23,18 @@ class Outcome:
 
     rows: np.ndarray  # its position among all sets
     targets: np.ndarray  # its class, as a position in `classes`, or else its quantity
-    groups: np.ndarray  # a number; a set without a group is one of its own
+    groups: np.ndarray  # a number, shared with its copies; a set without a group is one of its own
     testable: np.ndarray  # False if a metric saw its label, or that of another in its group
     classes: np.ndarray | None
-    group_names: np.ndarray | None  # of the groups that have one, which are numbered first
+    group_names: np.ndarray | None  # the group that it was given, if the sets were given any
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def with_copies(self, fingerprints: np.ndarray) -> "Outcome":
+        """Copies of a set join its group."""
+        groups = whole_groups(self.groups, fingerprints)
+        return replace(self, groups=groups, testable=~np.isin(groups, groups[~self.testable]))
 
     @property
     def task(self) -> str:
@@ -49,6 +55,7 @@ def outcome_of(labelling: Labelling, seen: np.ndarray, task: str | None) -> Outc
         log.info(f"{n_loose:,} labelled set(s) have no group, so each counts as one of its own.")
     testable = ~np.isin(groups[rows], groups[seen])
     codes, groups, numbers = codes[rows], groups[rows], as_numbers(values)
+    group_names = None if labelling.groups is None else labelling.groups[rows]
     if (task or _guess_task(numbers, codes, groups)) == CLASSIFICATION:
         return Outcome(rows, codes, groups, testable, values, group_names)
     if numbers is None or not np.isfinite(numbers).all():

@@ -8,15 +8,12 @@ import numpy as np
 
 from dpmk.columns import NO_CODE, as_numbers, encode, is_blank
 from dpmk.errors import InputError
+from dpmk.evaluate.intervals import Intervals, intervals_of
 from dpmk.evaluate.spreadsheet import write_csv
+from dpmk.evaluate.svm.measures import OfClasses, OfQuantity, decide
 from dpmk.storage.files.location import PathLike
 
 MOST_CONFUSION_CLASSES = 2000
-
-
-def decide(scores: np.ndarray) -> np.ndarray:
-    """The position of each set's class."""
-    return (scores[:, 0] > 0).astype(int) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
 def answers(scores: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
@@ -27,8 +24,9 @@ def answers(scores: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
 class Predictions:
     """`scores` has a column for each class, or one that favours the second of two classes.
 
-    `labels` are the true ones, if known. The sets that `seen` marks were trained on, and count in
-    no measure.
+    `labels` are the true ones, if known. The sets that `seen` marks were trained on, or their
+    group or a copy was, and count in no measure. A set that was predicted in several repeats
+    counts once, with the mean of its results.
     """
 
     ids: np.ndarray
@@ -38,6 +36,10 @@ class Predictions:
     seen: np.ndarray
     notes: dict[str, np.ndarray] = field(default_factory=dict)
     """Further columns for the CSV."""
+    probabilities: np.ndarray | None = None  # (sets, classes)
+    groups: np.ndarray | None = None
+    units: np.ndarray | None = None  # a number for each group and its copies, to resample by
+    widening: float = 1.0  # of intervals, where the sets also trained each other's machines
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -50,27 +52,144 @@ class Predictions:
         return answers(self.scores, self.classes)
 
     @cached_property
+    def judged(self) -> np.ndarray:
+        """The predictions that count in the measures."""
+        if self.labels is None:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(~is_blank(self.labels) & ~self.seen)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        _, sets, repeats = np.unique(self.ids[self.judged], return_inverse=True, return_counts=True)
+        return 1 / repeats[sets]
+
+    @cached_property
+    def _codes(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """All classes' names, and the positions among them of the truth and of the model's own."""
+        assert self.labels is not None
+        assert self.classes is not None
+        return encode(self.labels[self.judged], self.classes)
+
+    @cached_property
+    def judge(self) -> OfClasses | OfQuantity | None:
+        """None if there is nothing to judge by."""
+        if self.labels is None or not len(self.judged):
+            return None
+        scores = self.scores[self.judged]
+        if self.classes is None:
+            values = as_numbers(self.labels[self.judged])
+            return None if values is None else OfQuantity(values, scores[:, 0], self._weights)
+        truth, own = self._codes[1]
+        if not np.isin(truth, own).any():
+            return None  # the labels are of something else, such as the name of a folder
+        return OfClasses(truth, own, scores, self._weights)
+
+    @cached_property
     def measures(self) -> dict[str, Any]:
         """Accuracy and the like, or R² and the like. Empty if there is nothing to judge by."""
-        if self.labels is None or not (judged := ~is_blank(self.labels) & ~self.seen).any():
+        if self.judge is None:
             return {}
-        labels, scores = self.labels[judged], self.scores[judged]
-        if self.classes is None:
-            found = _of_quantity(as_numbers(labels), scores[:, 0])
+        found = {"n_scored": round(self._weights.sum()), **self.judge.measure()}
+        if isinstance(self.judge, OfClasses):
+            found["n_in_untrained_classes"] = round(self._weights @ ~self.judge.is_known)
+            names, sizes, (shares,) = self._means_by(self.judge.truth, self.judge.is_right)
+            found["per_class"] = {
+                name: {"accuracy": share, "n_sets": size}
+                for name, share, size in zip(
+                    self._codes[0][names].tolist(), shares.tolist(), sizes.tolist(), strict=True
+                )
+            }
+        return found
+
+    @cached_property
+    def chance(self) -> dict[str, Any]:
+        """The measures of the best guess that ignores the sets."""
+        return self.judge.chance() if self.judge else {}
+
+    @cached_property
+    def interval(self) -> Intervals:
+        """The two ends of each measure's 95% interval."""
+        if self.judge is None:
+            return {}
+        units = self.judged if self.units is None else self.units[self.judged]
+        return intervals_of(self.judge.measure, units, self.judge.RANGES, self.widening)
+
+    def _means_by(
+        self, codes: np.ndarray, *values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """The codes that judged sets have, how many have each, and their means of some values."""
+        present, places = np.unique(codes, return_inverse=True)
+        sizes = np.bincount(places, self._weights)
+        means = [np.bincount(places, self._weights * own) / sizes for own in values]
+        return present, sizes.round().astype(int), means
+
+    def by_group(self) -> "Predictions":
+        """One prediction for each group: the mean of its sets' scores and probabilities.
+
+        A group whose sets differ in class has no label. Of a quantity, it has their mean.
+        """
+        if self.groups is None:
+            raise InputError("The sets have no groups. Give a `labels` table with some.")
+        names, (codes,) = encode(self.groups)
+        sets = np.flatnonzero(codes != NO_CODE)
+        sets = sets[np.argsort(codes[sets], kind="stable")]
+        firsts = codes[sets].searchsorted(np.arange(len(names)))
+
+        def means(values: Any) -> Any:
+            if values is None:
+                return None
+            return (np.add.reduceat(values[sets], firsts).T / np.bincount(codes[sets])).T
+
+        labels = self.labels
+        if labels is not None and self.classes is None:
+            labels = means(as_numbers(labels))
+        elif labels is not None:
+            classes = encode(labels)[1][0][sets]
+            are_alike = np.minimum.reduceat(classes, firsts) == np.maximum.reduceat(classes, firsts)
+            labels = np.where(
+                are_alike, labels[sets[firsts]], "" if labels.dtype == object else np.nan
+            )
+        n_sets = np.bincount(codes[sets[np.unique(self.ids[sets], return_index=True)[1]]])
+        units = None if self.units is None else self.units[sets[firsts]]
+        return Predictions(
+            *(names, means(self.scores), self.classes, labels, means(1.0 * self.seen) > 0),
+            notes={"n_sets": n_sets},
+            probabilities=means(self.probabilities),
+            units=units,
+            widening=self.widening,
+        )
+
+    @cached_property
+    def per_group(self) -> dict[Any, dict[str, Any]]:
+        """Each group's judged sets, and their accuracy or their error."""
+        if self.groups is None or self.judge is None:
+            return {}
+        names, (codes,) = encode(self.groups[self.judged])
+        if isinstance(self.judge, OfClasses):
+            title, values = "accuracy", self.judge.is_right
         else:
-            found = _of_classes(labels, scores, self.classes)
-        return found and {"n_scored": len(labels), **found}
+            title, values = "mae", abs(self.judge.predicted - self.judge.truth)
+        present, sizes, (means,) = self._means_by(codes, values)
+        found = zip(present.tolist(), means.tolist(), sizes.tolist(), strict=True)
+        return {
+            names.item(code): {title: mean, "n_sets": size}
+            for code, mean, size in found
+            if code != NO_CODE
+        }
 
     def to_csv(self, path: "PathLike | None" = None) -> None:
         """Write a row for each prediction to a file, or to standard output."""
         columns = {"id": self.ids, "predicted": self.predicted, "label": self.labels, **self.notes}
         shown = {name: column.tolist() for name, column in columns.items() if column is not None}
         names = [] if self.classes is None else self.classes.tolist()[-self.scores.shape[1] :]
-        scores = self.scores[:, : len(names)]
+        tables = {"score": self.scores[:, : len(names)]}
+        if self.probabilities is not None:
+            tables["probability"] = self.probabilities[:, -len(names) :]
+        numbers = np.hstack(list(tables.values()))
         rows = (
-            (*cells, *row.tolist()) for *cells, row in zip(*shown.values(), scores, strict=True)
+            (*cells, *row.tolist()) for *cells, row in zip(*shown.values(), numbers, strict=True)
         )
-        write_csv(path, [*shown, *(f"score_{name}" for name in names)], rows)
+        write_csv(path, [*shown, *(f"{kind}_{name}" for kind in tables for name in names)], rows)
 
     def require_truth(self) -> np.ndarray:
         if self.labels is None or not self.measures:
@@ -81,57 +200,16 @@ class Predictions:
         return self.labels
 
     def confusion(self) -> tuple[np.ndarray, np.ndarray]:
-        """The classes, and how many sets of each (rows) were taken for each (columns)."""
+        """The classes, and how many sets of each (rows) were taken for each (columns).
+
+        Over repeats, a set is shared out among the classes that it was taken for.
+        """
         if self.classes is None:
             raise InputError("A regression has no confusion matrix.")
-        names, (truth, own) = encode(self.require_truth(), self.classes)
+        self.require_truth()
+        names, (truth, own) = self._codes
         if len(names) > MOST_CONFUSION_CLASSES:
             raise InputError(f"{len(names):,} classes are too many for a confusion matrix.")
-        judged, counts = (truth != NO_CODE) & ~self.seen, np.zeros((len(names),) * 2, np.int64)
-        np.add.at(counts, (truth[judged], own[decide(self.scores[judged])]), 1)
-        return names, counts
-
-
-def _of_classes(labels: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
-    names, (truth, own) = encode(labels, classes)
-    if not np.isin(truth, own).any():
-        return {}  # the labels are of something else, such as the name of a folder
-    is_right = own[decide(scores)] == truth
-    present, counts = np.unique(truth, return_counts=True)
-    recalls = np.bincount(truth, is_right)[present] / counts
-    scored = zip(own[-scores.shape[1] :], scores.T, strict=True)
-    areas = [_area_under_roc(column, truth == code) for code, column in scored]
-    defined = [area for area in areas if area is not None]
-    return {
-        "accuracy": float(is_right.mean()),
-        "balanced_accuracy": float(recalls.mean()),
-        "auroc": float(np.mean(defined)) if defined else None,
-        "per_class": {
-            name: {"accuracy": recall, "n_sets": count}
-            for name, recall, count in zip(
-                names[present].tolist(), recalls.tolist(), counts.tolist(), strict=True
-            )
-        },
-    }
-
-
-def _area_under_roc(scores: np.ndarray, is_positive: np.ndarray) -> float | None:
-    """Unlike scikit-learn's, this takes -inf, and costs `dpmk predict` no second of imports."""
-    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
-    if not len(positives) or not len(negatives):
-        return None
-    beaten = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
-    return float(beaten.mean() / 2 / len(negatives))
-
-
-def _of_quantity(truth: np.ndarray | None, predicted: np.ndarray) -> dict[str, Any]:
-    if truth is None:
-        return {}
-    errors = predicted - truth
-    squared, varies = np.square(errors).mean(), np.ptp(truth) > 0 and np.ptp(predicted) > 0
-    return {
-        "r2": float(1 - squared / truth.var()) if np.ptp(truth) else None,
-        "rmse": float(np.sqrt(squared)),
-        "mae": float(abs(errors).mean()),
-        "correlation": float(np.corrcoef(truth, predicted)[0, 1]) if varies else None,
-    }
+        counts = np.zeros((len(names),) * 2)
+        np.add.at(counts, (truth, own[decide(self.scores[self.judged])]), self._weights)
+        return names, counts.astype(np.int64) if (self._weights == 1).all() else counts

@@ -10,6 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from dpmk.checks import whole_number
 from dpmk.errors import InputError
+from dpmk.evaluate.svm.given_split import GivenSplit
 from dpmk.evaluate.svm.outcome import Outcome
 
 DEFAULT_FOLDS = 5
@@ -30,12 +31,13 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """Stratified `folds`, or one fold for each group, or a few training sets of each class."""
+    """Stratified `folds`, one for each group, a few training sets of each class, or given ones."""
 
     folds: int | None = None
     leave_one_group_out: bool = False
     train_per_class: int | None = None
     repeats: int = 1
+    given: "GivenSplit | None" = None
 
     def __post_init__(self) -> None:
         chosen = self.folds is not None, self.leave_one_group_out, self.train_per_class is not None
@@ -43,6 +45,8 @@ class Split:
             raise InputError(
                 "Give only one of `folds`, `leave_one_group_out=True` and `train_per_class`."
             )
+        if self.given and (any(chosen) or self.repeats != 1):
+            raise InputError("The split is given, so drop the options that would make another.")
         if self.folds is not None:
             whole_number(self.folds, "The number of folds", 2)
         if self.train_per_class is not None:
@@ -71,7 +75,10 @@ class Split:
             for fold in self._once(outcome, rng)
         ]
         if not folds:
-            raise InputError("Validation needs labelled sets from at least two groups.")
+            raise InputError(
+                "Validation needs labelled sets from at least two groups, on either side of the "
+                "split. Copies of one set count as one group."
+            )
         if not all(can_learn_from(outcome, fold.train) for fold in folds):
             raise InputError(
                 "A split would leave only one label to train on. Validation needs at least two "
@@ -80,6 +87,8 @@ class Split:
         return folds
 
     def describe(self, outcome: Outcome, n_folds: int) -> str:
+        if self.given:
+            return self.given.describe()
         if self.leave_one_group_out:
             return f"leave one of {n_folds:,} groups out"
         text = f"{n_folds // self.repeats} stratified folds"
@@ -90,7 +99,14 @@ class Split:
 
     def _once(self, outcome: Outcome, rng: np.random.Generator) -> Iterator[Fold]:
         every = np.arange(len(outcome))
-        if self.train_per_class:
+        if self.given:
+            for train, test in self.given.sides(outcome.rows):
+                is_new = outcome.testable[test] & ~np.isin(
+                    outcome.groups[test], outcome.groups[train]
+                )
+                if is_new.any():
+                    yield Fold(train, test[is_new])
+        elif self.train_per_class:
             yield _few_per_class(outcome, self.train_per_class, rng)
         elif not self.leave_one_group_out:
             yield from _stratified(outcome, every, self.folds or DEFAULT_FOLDS, rng)
@@ -107,11 +123,17 @@ def can_learn_from(outcome: Outcome, train: np.ndarray) -> bool:
     return bool(len(train) and np.ptp(outcome.targets[train]))
 
 
-def inner_folds(outcome: Outcome, train: np.ndarray, seed: int) -> list[Fold]:
-    """Folds within a training part, to choose C by: as many as give enough test sets."""
+def inner_folds(
+    outcome: Outcome,
+    train: np.ndarray,
+    seed: int,
+    n_folds: int = _INNER_FOLDS,
+    enough: int = _ENOUGH_TO_CHOOSE_BY,
+) -> list[Fold]:
+    """Folds within a training part, to choose by: as many as give `enough` test sets."""
     folds, n_tested = [], 0
-    for fold in _stratified(outcome, train, _INNER_FOLDS, np.random.default_rng([seed, 3])):
-        if n_tested < _ENOUGH_TO_CHOOSE_BY and can_learn_from(outcome, fold.train):
+    for fold in _stratified(outcome, train, n_folds, np.random.default_rng([seed, 3])):
+        if n_tested < enough and can_learn_from(outcome, fold.train):
             folds.append(fold)
             n_tested += len(fold.test)
     return folds

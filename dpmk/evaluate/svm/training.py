@@ -1,51 +1,56 @@
-"""From a Gram or a feature store to a learner, and from its machine to a model."""
+"""From Grams or sets to machines: the choice of a kernel, of C and of the probabilities."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from joblib import cpu_count
 
 from dpmk.checks import checked_seed, positive_number
+from dpmk.columns import encode, with_blanks
 from dpmk.errors import InputError
-from dpmk.evaluate.similarities import Similarities
-from dpmk.evaluate.svm.exact import KernelLearner, read_part
+from dpmk.evaluate.svm import sources
+from dpmk.evaluate.svm.binned import BinnedKernel
+from dpmk.evaluate.svm.candidates import binnings, candidates
+from dpmk.evaluate.svm.choosing import CLEARLY, choose_kernel
+from dpmk.evaluate.svm.exact import KernelLearner
+from dpmk.evaluate.svm.kernels import Kernel, mean_kernels
 from dpmk.evaluate.svm.linear import LinearLearner
-from dpmk.evaluate.svm.machines import ClassWeight, Learner, Machine, weights_of
+from dpmk.evaluate.svm.machines import ClassWeight, Learner, Machine, Refitting, Tuning, weights_of
 from dpmk.evaluate.svm.memory import require_memory
 from dpmk.evaluate.svm.model import Model
-from dpmk.evaluate.svm.nystrom import DEFAULT_LANDMARKS, choose_landmarks, landmark_map, whitening
-from dpmk.evaluate.svm.outcome import outcome_of
+from dpmk.evaluate.svm.nystrom import DEFAULT_LANDMARKS, choose_landmarks
+from dpmk.evaluate.svm.outcome import Outcome, outcome_of
+from dpmk.evaluate.svm.reading import Reader
 from dpmk.labels.joining import Labels, labels_for
 from dpmk.progress import Progress, silent
-from dpmk.pyramid.grids.kinds import fit_grids
-from dpmk.pyramid.signing.by_set import regroup
-from dpmk.storage.features.layouts import open_store
-from dpmk.storage.features.store import FeatureStore
-from dpmk.storage.files.location import Location
-from dpmk.storage.publishing.header import kind_of
-from dpmk.storage.results.result import Result
+from dpmk.pyramid.fitting import fit_grids
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.sets import Sets
 
 if TYPE_CHECKING:  # this loads Dask, which validation on a Gram does not need
     from dpmk.cluster.connect import ClientLike
 
-_ROWS_AT_ONCE = 4096
-_BYTES_PER_SCORE = 40  # with its goals, weights and copies
+_BYTES_PER_SCORE = 64  # with its goals, weights, probability and copies
+_BASELINE_PENALTIES = (0.3, 0.03, 0.003)
 
 
-class _Mapped(NamedTuple):
-    """The labelled sets as features: their kernel values against the landmarks, times `matrix`."""
-
-    landmarks: np.ndarray  # positions among the labelled sets
-    matrix: np.ndarray
-    features: np.ndarray
-    signed: tuple | None = None  # of a store: the grids, the landmarks' signatures, all hashes
+class Trained(NamedTuple):
+    learner: Learner
+    machine: Machine
+    tuning: Tuning
 
 
 @dataclass(eq=False)
 class Training:
-    """Labelled sets to learn from. `train_svm` describes the options."""
+    """Labelled sets to learn from. `train_svm` describes the options.
+
+    `labelled` is known at once. `outcome` is the same with copies in one group, for which the
+    sets must be read.
+    """
 
     source: Any
     labels: Labels = None
@@ -56,6 +61,7 @@ class Training:
     class_weight: ClassWeight = None
     landmarks: int | None = None
     kernel: Any = None
+    max_features: int | None = None
     client: "ClientLike" = None
     metric: Any = None
     seed: int = 0
@@ -65,57 +71,93 @@ class Training:
         self.C = None if self.C is None else positive_number(self.C, "C")
         self.seed = checked_seed(self.seed)
         self._n_threads = getattr(self.client, "workers", None) or cpu_count()
-        self._gram = None if _is_store(self.source) else _open_square(self.source, self.metric)
-        self.sets: Any = self._gram.stored if self._gram else open_store(self.source)
-        if self._gram and self.kernel is not None:
-            raise InputError(f"{self.sets.location} has its kernel. Drop the kernel's options.")
-        if not self._gram and self.metric is not None:
-            raise InputError("A metric needs a Gram. Give one, with `landmarks` if it is large.")
-        seen = self._gram.seen if self._gram else np.zeros(len(self.sets), bool)
-        self.outcome = outcome_of(labels_for(self.sets, self.labels, self.groups), seen, self.task)
-        n_classes = len(weights_of(self.outcome, self.class_weight))  # refuses bad weights early
+        self._opened = opened = sources.open_source(self.source, self.metric)
+        self.sets: Any = opened if isinstance(opened, Sets) else opened[0].stored
+        self._check_options()
+        self.described: Any = self.sets
+        """Has the sets' `ids`, `labels`, `groups` and `extraction`."""
+        if not hasattr(self.sets, "ids"):
+            ids = np.arange(len(self.sets))
+            self.described = SimpleNamespace(ids=ids, labels=None, groups=None, extraction=None)
+        seen = np.zeros(len(self.sets), bool) if isinstance(opened, Sets) else opened[0].seen
+        labelling = labels_for(self.described, self.labels, self.groups)
+        self.labelled = outcome_of(labelling, seen, self.task)
+        n_classes = len(weights_of(self.labelled, self.class_weight))  # refuses bad weights early
         require_memory(
-            _BYTES_PER_SCORE * len(self.outcome) * n_classes,
-            f"Scoring {len(self.outcome):,} sets in {n_classes:,} classes",
+            _BYTES_PER_SCORE * len(self.labelled) * n_classes,
+            f"Scoring {len(self.labelled):,} sets in {n_classes:,} classes",
             "Use fewer classes, or the nearest neighbours from an index.",
         )
+        self.only: np.ndarray | None = None
+        """If set before any training, no other set has a say in the grids or the model."""
+        self._latest: Learner | None = None
+
+    def _check_options(self) -> None:
+        is_gram = self.sets is not self._opened
+        if is_gram and (self.kernel is not None or self.max_features is not None):
+            raise InputError(f"{self.sets.location} has its kernel. Drop the kernel's options.")
+        if self.kernel is not None and self.max_features is not None:
+            raise InputError("Give `max_features` to the kernel itself.")
+        if not is_gram and self.metric is not None:
+            raise InputError("A metric needs a Gram. Give one, with `landmarks` if it is large.")
+
+    @property
+    def chooses_kernel(self) -> bool:
+        """Whether the candidates are dpmk's own."""
+        return isinstance(self._opened, Sets) and self.kernel is None
 
     @cached_property
-    def learner(self) -> Learner:
-        options = self.outcome, self.class_weight, self._n_threads
-        if self._gram and self.landmarks is None:
-            return KernelLearner(self._gram, *options)
-        return LinearLearner(self._mapped.features, *options)
+    def outcome(self) -> Outcome:
+        return self.labelled.with_copies(self._prepared.fingerprints)
 
-    def fit(self, train: np.ndarray) -> tuple[Machine, float]:
-        """A machine for some of the labelled sets, and its C."""
-        cost = self.C or self.learner.choose_c(train, self.seed)
-        return next(self.learner.fit(train, [cost])), cost
+    @property
+    def has_baseline(self) -> bool:
+        return self._prepared.means is not None
+
+    def fit(self, train: np.ndarray) -> Trained:
+        """A machine for some of the labelled sets. No other set's label plays any part."""
+        kernel, *others = kernels = self._prepared.kernels
+        if others:
+            margin = CLEARLY if self.chooses_kernel else 0
+            kernel, _ = choose_kernel(kernels, self.outcome, self._sample, train, self.seed, margin)
+        learner = self._learner(kernel)
+        tuning = learner.tune(train, self.seed, self.C)
+        return Trained(learner, next(learner.fit(train, [tuning.cost])), tuning)
+
+    def baseline_scores(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """Those of the same kind of machine, on an RBF kernel of the sets' means."""
+        among = self._mean_kernels, self.outcome, self._sample, train, self.seed
+        kernel, penalty = choose_kernel(*among, penalties=_BASELINE_PENALTIES)
+        learner = self._learner(kernel)
+        cost = 1 / (2 * penalty * max(learner.spread, 1e-3))  # what that penalty is to an SVM
+        return learner.scores(next(learner.fit(train, [cost])), test)
 
     def model(self) -> Model:
         """Trained on all the labelled sets."""
         self.check_can_make_model()
-        learner, signed = self.learner, None
+        outcome, train = self.outcome, self._usable
         self.progress("model", 0, 1)
-        (coefficients, intercepts, basis), cost = self.fit(np.arange(len(self.outcome)))
-        if isinstance(learner, LinearLearner):  # a model's inputs are kernel values, not features
-            basis, matrix, _, signed = self._mapped
-            intercepts = intercepts - learner.centre @ coefficients
-            coefficients = matrix @ coefficients
-        rows = self.outcome.rows[basis]
-        grids, support, hashes = signed or self._signed_in_gram(rows)
+        learner, machine, (cost, calibration) = self.fit(train)
+        learner = machine.learner or learner
+        coefficients, intercepts, basis, _ = learner.on_kernel_values(machine)
+        assert basis is not None
+        grids, support = learner.kernel.support(basis)
         self.progress("model", 1, 1)
+        groups = None if outcome.group_names is None else with_blanks(outcome.group_names[train])
         return Model(
             C=cost,
-            landmarks=isinstance(learner, LinearLearner),
+            landmarks=self.landmark_sets is not None,
+            chosen=learner.kernel.name,
             grids=grids,
-            classes=self.outcome.classes,
+            classes=outcome.classes,
             support=support,
-            support_ids=self.sets.ids[rows],
+            support_ids=self.described.ids[outcome.rows[basis]],
             coefficients=coefficients,
             intercepts=intercepts,
-            training_hashes=hashes,
-            extraction=self.sets.extraction,
+            calibration=calibration and np.append(calibration.slope, calibration.offsets),
+            training_hashes=self._prepared.fingerprints[train],
+            training_groups=None if groups is None else encode(groups)[0],
+            extraction=self.described.extraction,
         )
 
     def check_can_make_model(self) -> None:
@@ -125,39 +167,64 @@ class Training:
             )
 
     @cached_property
-    def _mapped(self) -> _Mapped:
-        rows, rng = self.outcome.rows, np.random.default_rng([self.seed, 4])
+    def landmark_sets(self) -> np.ndarray | None:
+        """None where the machines are exact."""
+        if self.landmarks is None:
+            if not isinstance(self._opened, Sets):
+                return None
+            if sources.fits_exactly(self._grids, self._opened.sizes[self.labelled.rows]):
+                return None
         wanted = DEFAULT_LANDMARKS if self.landmarks is None else self.landmarks
-        chosen = choose_landmarks(len(rows), wanted, rng)
-        if self._gram:
-            features = read_part(self._gram, rows, rows[chosen])
-            matrix = whitening(features[chosen])
-            for band in np.array_split(features, len(features) // _ROWS_AT_ONCE + 1):
-                band[...] = band @ matrix
-            return _Mapped(chosen, matrix, features)
-        grids = fit_grids(self.kernel, self.sets)
-        mapping = landmark_map(grids, self.sets, rows[chosen], self._n_threads)
-        features, hashes = mapping.on_cluster(self.sets, rows, self.client, self.progress)
-        return _Mapped(chosen, mapping.matrix, features, (grids, mapping.columns.parts, hashes))
+        rng = np.random.default_rng([self.seed, 4])
+        return self._usable[choose_landmarks(len(self._usable), wanted, rng)]
 
-    def _signed_in_gram(self, rows: np.ndarray) -> tuple:
-        gram = self.sets
-        return gram.grids, regroup(gram.signatures().of_rows(rows)), gram.hashes[self.outcome.rows]
+    @property
+    def _usable(self) -> np.ndarray:
+        return np.arange(len(self.labelled)) if self.only is None else self.only
 
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, 6])
+        return sources.choosing_sample(self.labelled, self._usable, rng)
 
-def _is_store(source: Any) -> bool:
-    if isinstance(source, FeatureStore | Result):
-        return isinstance(source, FeatureStore)
-    kind = kind_of(location := Location.of(source))
-    return kind == "features" if kind else bool(location.zarr_mark() or location.exists())
+    @cached_property
+    def _grids(self) -> list[Grids]:
+        among = None if self.only is None else self.labelled.rows[self.only]
+        if self.chooses_kernel:
+            return binnings(self.sets, among, self.seed, self.max_features)
+        return [fit_grids(self.kernel, self.sets, among)]
 
+    @cached_property
+    def _prepared(self) -> sources.Prepared:
+        if not isinstance(self._opened, Sets):
+            return sources.from_grams(self._opened, self.labelled.rows)
+        held = np.arange(len(self.labelled)) if self.landmark_sets is None else self.landmark_sets
+        held = np.union1d(held, self._sample) if self.chooses_kernel else held
+        reader = Reader(self._opened, self.client, self._n_threads, self.progress)
+        counts, summaries = sources.read_once(reader, self._grids, self.labelled.rows, held)
+        every = list(zip(self._grids, counts, strict=True))
+        kernels: list[Kernel] = [BinnedKernel(self._grids[0].parameters.kind, *every[0])]
+        if self.chooses_kernel:
+            kernels = list(candidates(every, self.labelled, self._sample))
+        return sources.Prepared(kernels, *summaries)
 
-def _open_square(source: Any, metric: Any) -> Similarities:
-    gram = Similarities(source, metric)
-    gram.require_matrix("An SVM")
-    if not gram.stored.is_square:
-        raise InputError(
-            f"{gram.stored.location} compares one store with another. Train a model on the square "
-            "Gram, and score the new sets with `predict`."
-        )
-    return gram
+    @cached_property
+    def _mean_kernels(self) -> Sequence[Kernel]:
+        assert self._prepared.means is not None
+        return mean_kernels(self._prepared.means, self._sample)
+
+    def _learner(self, kernel: Kernel) -> Learner:
+        """Only the latest is kept, since each may fill much of the memory."""
+        if kernel.USES_LABELS:
+            self._latest = None
+            return Refitting(kernel, self._new_learner, self.outcome, self.class_weight)
+        if self._latest is None or self._latest.kernel is not kernel:
+            self._latest = None
+            self._latest = self._new_learner(kernel)
+        return self._latest
+
+    def _new_learner(self, kernel: Kernel) -> Learner:
+        options = self.outcome, self.class_weight, self._n_threads
+        if self.landmark_sets is None:
+            return KernelLearner(kernel, *options)
+        return LinearLearner(kernel, self.landmark_sets, *options)

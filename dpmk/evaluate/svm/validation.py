@@ -1,24 +1,34 @@
 """Cross-validating and training support vector machines."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from dpmk.columns import as_text
+from dpmk.errors import InputError
+from dpmk.evaluate.intervals import Intervals
+from dpmk.evaluate.svm.given_split import GivenSplit, read_split_column, with_split_column
 from dpmk.evaluate.svm.model import Model
 from dpmk.evaluate.svm.predictions import Predictions
 from dpmk.evaluate.svm.splits import Fold, Split
 from dpmk.evaluate.svm.training import Training
-from dpmk.labels.joining import Labels
-from dpmk.storage.results.result import Result
+from dpmk.labels.joining import Labels, aligned
 
 log = logging.getLogger(__name__)
+
+# Two sets that each train the other's machine err together, which up to doubles the variance.
+_WIDENING = 1.35
 
 
 @dataclass(frozen=True)
 class Validation:
-    """`measures` pool the out-of-fold `predictions`. `folds` has each one's sizes, C and score."""
+    """`measures` pool the out-of-fold `predictions`. `folds` has each one's choices and score.
+
+    `baseline` has the same measures for mean pooling with an RBF kernel, on the same folds.
+    """
 
     task: str
     split: str
@@ -26,8 +36,13 @@ class Validation:
     n_unlabelled: int
     n_seen_by_metric: int
     n_groups: int | None
+    n_copies: int
+    """Sets or groups that were joined to another, since they hold a copy of one of its sets."""
+    n_landmarks: int | None
+    """None where the machines were exact."""
     folds: list[dict[str, Any]] = field(repr=False)
     predictions: Predictions = field(repr=False)
+    baseline_predictions: Predictions | None = field(repr=False)
     model: Model | None = field(default=None, repr=False)
 
     @property
@@ -39,6 +54,29 @@ class Validation:
         """None for a regression."""
         return self.measures.get("accuracy")
 
+    @property
+    def baseline(self) -> dict[str, Any] | None:
+        return None if self.baseline_predictions is None else self.baseline_predictions.measures
+
+    @property
+    def interval(self) -> Intervals:
+        return self.predictions.interval
+
+    @property
+    def chance(self) -> dict[str, Any]:
+        return self.predictions.chance
+
+    @property
+    def chosen(self) -> dict[str, int]:
+        """The kernels that were used, and in how many folds."""
+        return dict(Counter(fold["kernel"] for fold in self.folds).most_common())
+
+    @property
+    def pooling_wins(self) -> bool:
+        """In accuracy, or in R² for a quantity."""
+        name = "r2" if self.accuracy is None else "accuracy"
+        return bool(self.baseline and (self.baseline[name] or 0) > (self.measures[name] or 0))
+
 
 def cross_validate_svm(
     source: Any,
@@ -49,61 +87,99 @@ def cross_validate_svm(
     leave_one_group_out: bool = False,
     train_per_class: int | None = None,
     repeats: int = 1,
+    split: Any = None,
+    split_column: str | None = None,
     refit: bool = False,
     **options: Any,
 ) -> Validation:
-    """Validate a one-vs-rest SVM, or a regressor, on a square Gram or a feature store.
+    """Validate a one-vs-rest SVM, or a regressor. `source` and `options` are `train_svm`'s.
 
-    The default is 5 stratified folds that keep groups whole. With `refit`, the result's `model` is
-    trained on all labelled sets. `options` are `train_svm`'s.
+    The default is 5 stratified folds that keep groups and copies whole. Every choice is made
+    within a fold's training sets. `split` gives each set's side, as "train" or "test", or its fold;
+    `split_column` names the column of the `labels` table that does. With `refit`, the result's
+    `model` is trained on all labelled sets, or on a given split's training sets.
     """
-    split = Split(folds, leave_one_group_out, train_per_class, repeats)
+    labels = with_split_column(labels, split_column)
     training = Training(source, labels, groups, **options)
+    given = _given_split(training, labels, split, split_column)
+    splitter = Split(folds, leave_one_group_out, train_per_class, repeats, given)
     if refit:
         training.check_can_make_model()
+    parts = splitter.make(training.labelled, training.seed)  # fails before any set is read
+    if given and given.has_one_test:
+        training.only = parts[0].train
     outcome = training.outcome
-    parts = split.make(outcome, training.seed)
-    _warn_of_copies(training)
-    learner, scores, reports = training.learner, [], []
-    training.progress("folds", 0, len(parts))
-    for fold in parts:
-        machine, cost = training.fit(fold.train)
-        scores.append(learner.scores(machine, fold.test))
-        measures = _predictions(training, [fold], scores[-1:]).measures
-        report: dict[str, Any] = {"n_train": len(fold.train), "n_test": len(fold.test), "C": cost}
-        report |= {name: measures[name] for name in ("accuracy", "rmse") if name in measures}
-        reports.append(report)
-        training.progress("folds", len(scores), len(parts))
+    if n_copies := len(np.unique(training.labelled.groups)) - len(np.unique(outcome.groups)):
+        parts = splitter.make(outcome, training.seed)
+    if given:
+        n_wanted = sum(len(test) for _, test in given.sides(outcome.rows))
+        if n_barred := n_wanted - sum(len(fold.test) for fold in parts):
+            log.warning(
+                f"{n_barred:,} test set(s) go unscored: their group or a copy is trained on."
+            )
+    reports, predictions = _validate(training, parts)
     return Validation(
         task=outcome.task,
-        split=split.describe(outcome, len(parts)),
+        split=splitter.describe(outcome, len(parts)),
         n_sets=len(outcome),
         n_unlabelled=len(training.sets) - len(outcome),
         n_seen_by_metric=int((~outcome.testable).sum()),
         n_groups=None if outcome.group_names is None else len(np.unique(outcome.groups)),
+        n_copies=n_copies,
+        n_landmarks=None if training.landmark_sets is None else len(training.landmark_sets),
         folds=reports,
-        predictions=_predictions(training, parts, scores),
+        predictions=predictions,
         model=training.model() if refit else None,
+        baseline_predictions=_baseline(training, parts),
     )
 
 
-def _warn_of_copies(training: Training) -> None:
-    """Equal sets in different groups can fall on both sides of a split."""
-    gram, outcome = training.sets, training.outcome
-    if not isinstance(gram, Result):
-        return
-    hashes = gram.hashes[outcome.rows]
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    originals, is_filled = firsts[kinds], hashes != 0
-    if len(copies := np.flatnonzero(is_filled & (outcome.groups != outcome.groups[originals]))):
-        copy, original = gram.ids[outcome.rows[[copies[0], originals[copies[0]]]]].tolist()
-        log.warning(
-            f"{len(copies):,} set(s) are copies of others, as {copy!r} is of {original!r}, which "
-            "may flatter the result. Give copies one group, or leave them unlabelled."
+def _given_split(
+    training: Training, labels: Any, split: Any, name: str | None
+) -> GivenSplit | None:
+    if name is not None:
+        if split is not None:
+            raise InputError("Give each set's side, or `split_column`, but not both.")
+        return GivenSplit.of(read_split_column(training.described, labels, name))
+    return None if split is None else GivenSplit.of(aligned(split, training.described.ids, "sides"))
+
+
+def _validate(training: Training, folds: list[Fold]) -> tuple[list[dict[str, Any]], Predictions]:
+    reports, scores, probabilities = [], [], []
+    training.progress("folds", 0, len(folds))
+    for fold in folds:
+        learner, machine, (cost, calibration) = training.fit(fold.train)
+        scores.append(learner.scores(machine, fold.test))
+        probabilities += [calibration.probabilities(scores[-1])] if calibration else []
+        measures = _predictions(training, [fold], scores[-1:]).measures
+        report: dict[str, Any] = {"n_train": len(fold.train), "n_test": len(fold.test)}
+        report |= {"kernel": learner.kernel.name, "C": cost}
+        reports.append(report | {n: measures[n] for n in ("accuracy", "rmse") if n in measures})
+        del learner, machine  # before the next is built
+        training.progress("folds", len(scores), len(folds))
+    return reports, _predictions(training, folds, scores, probabilities)
+
+
+def _baseline(training: Training, folds: list[Fold]) -> Predictions | None:
+    if not training.has_baseline:
+        log.info(
+            "For the pooling baseline, run the Gram's `compute_gram` again. It keeps its tiles."
         )
+        return None
+    scores = []
+    training.progress("baseline", 0, len(folds))
+    for fold in folds:
+        scores.append(training.baseline_scores(fold.train, fold.test))
+        training.progress("baseline", len(scores), len(folds))
+    return _predictions(training, folds, scores)
 
 
-def _predictions(training: Training, folds: list[Fold], scores: list[np.ndarray]) -> Predictions:
+def _predictions(
+    training: Training,
+    folds: list[Fold],
+    scores: list[np.ndarray],
+    probabilities: list[np.ndarray] | None = None,
+) -> Predictions:
     """In the store's order, repeat after repeat."""
     outcome, lengths = training.outcome, [len(fold.test) for fold in folds]
     tested = np.concatenate([fold.test for fold in folds])
@@ -112,32 +188,40 @@ def _predictions(training: Training, folds: list[Fold], scores: list[np.ndarray]
     tested, notes = tested[order], {"fold": np.repeat(np.arange(len(folds)), lengths)[order]}
     if repeats.any():
         notes["repeat"] = repeats[order]
-    if (names := outcome.group_names) is not None:
-        named = np.append(names.astype(object), "")
-        notes["group"] = named[np.minimum(outcome.groups[tested], len(names))]
+    groups = None if outcome.group_names is None else outcome.group_names[tested]
+    if groups is not None:
+        notes["group"] = np.array(list(map(as_text, groups.tolist())), object)
     targets = outcome.targets[tested]
     return Predictions(
-        ids=training.sets.ids[outcome.rows[tested]],
+        ids=training.described.ids[outcome.rows[tested]],
         scores=np.concatenate(scores)[order],
         classes=outcome.classes,
         labels=targets if outcome.classes is None else outcome.classes[targets],
         seen=np.zeros(len(tested), bool),
         notes=notes,
+        probabilities=np.concatenate(probabilities)[order] if probabilities else None,
+        groups=groups,
+        units=outcome.groups[tested],
+        widening=_WIDENING if len(folds) > 1 else 1.0,
     )
 
 
 def train_svm(source: Any, labels: Labels = None, groups: Any = None, **options: Any) -> Model:
-    """Train on all labelled sets of a square Gram or, through landmarks, of a feature store.
+    """Train on all labelled sets of a feature store, a list of sets, or a square Gram.
+
+    For sets, it chooses the kernel unless one is given. Of a list of Grams, it chooses one.
 
     Options
     -------
     task : "classification" or "regression"; by default, whichever the labels look like.
     C : the cost of a margin error; by default chosen by validation within the training sets.
     class_weight : "balanced", or a mapping from classes to weights.
-    landmarks : train a linear machine on this many landmarks. A store gets 1,000 by default.
-    kernel, client : for a store, as in `compute_gram`.
+    landmarks : train a linear machine on this many landmarks. Sets get 1,000 if they are too many
+        for an exact machine.
+    kernel, client : for sets, as in `compute_gram`.
+    max_features : where it chooses the kernel, use a seeded sample of any larger set.
     metric : for validation only, a learned metric. Sets whose labels it saw are never tested.
-    seed : of the splits and the landmarks.
+    seed : of the splits, the landmarks and a kernel that it chooses.
     progress : called with a stage's name, the units done and the units in all.
     """
     return Training(source, labels, groups, **options).model()

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -11,12 +11,15 @@ import numpy as np
 import xxhash
 
 from dpmk.errors import InputError
+from dpmk.pyramid.grids.masses import Masses
 from dpmk.pyramid.grids.parameters import KernelParameters
+from dpmk.pyramid.grids.pooling import Pooling
 from dpmk.pyramid.grids.preparation import Preparation
-from dpmk.pyramid.grids.sample import Sample
+from dpmk.pyramid.grids.sample import Sample, SampleSize
 from dpmk.pyramid.sets import Sets, check_dimension
 
 MAX_SET_SIZE = 2**23 - 1  # a count shares 32 bits with its set's number
+_OPTIONAL_PARTS = {"masses": Masses, "pooling": Pooling}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,12 +29,19 @@ class Grids(ABC):
     Kernels differ only in their subclass. Its further fields must be arrays, numbers or None.
     """
 
-    SAMPLE_RUNS: ClassVar[int] = 24
+    SAMPLE_SIZE: ClassVar[SampleSize]
+    USES_POSITIONS: ClassVar[bool] = False
+    """Whether `fit` gets them."""
 
     parameters: KernelParameters
     preparation: Preparation
     dimension: int
     weights: np.ndarray
+    _: KW_ONLY  # these are left out of the digest where they are None
+    masses: Masses | None = None
+    pooling: Pooling | None = None
+    weight_step: float | None = None
+    """Features' weights are rounded to whole multiples of this."""
 
     def __post_init__(self) -> None:
         for array in self.arrays().values():
@@ -52,6 +62,21 @@ class Grids(ABC):
         """
 
     @property
+    def n_coordinates(self) -> int:
+        """Of the positions that decide a bin. `bin_keys` gets them as `places_of` gives them."""
+        return 0
+
+    @property
+    def mass_unit(self) -> float:
+        """What a mass of 1 in a signature stands for."""
+        return 1 / self.masses.scale if self.masses else self.weight_step or 1.0
+
+    @property
+    def most_mass(self) -> int:
+        """That a set may have at one level of one pyramid."""
+        return min(MAX_SET_SIZE, (2**31 - 1) // self.n_pyramids)
+
+    @property
     def n_pyramids(self) -> int:
         return max(self.parameters.n_pyramids, 1)
 
@@ -68,13 +93,24 @@ class Grids(ABC):
         cap = self.parameters.max_features
         return sizes if cap is None else np.minimum(sizes, cap)
 
+    def most_entries(self, sizes: np.ndarray) -> np.ndarray:
+        """That the signature of a set of each size can have."""
+        return self.capped_sizes(sizes) * self.n_segments
+
     def check_sets(self, sets: Sets) -> None:
         """Refuse sets that these grids cannot take, without reading any."""
         if not sets.sizes.any():
             return
-        check_dimension(sets.dimension, self.dimension, sets.name(int(np.argmax(sets.sizes > 0))))
-        limit = min(MAX_SET_SIZE, (2**31 - 1) // self.n_pyramids)
-        if self.capped_sizes(sets.sizes).max() > limit:
+        name = sets.name(int(np.argmax(sets.sizes > 0)))
+        check_dimension(sets.dimension, self.dimension, name)
+        if self.n_coordinates not in (0, sets.n_coordinates):
+            raise InputError(
+                f"The kernel uses {self.n_coordinates}-D positions, and {name} has none such. Give "
+                "them, as a store or a dpmk.FeatureSet can."
+            )
+        if sets.is_weighted and not self.weight_step:
+            raise InputError(f"{name} has weights, but the kernel was fitted to sets without any.")
+        if self.capped_sizes(sets.sizes).max() > (limit := self.most_mass):
             largest = int(np.argmax(sets.sizes))
             raise InputError(
                 f"{sets.name(largest)} has {sets.sizes[largest]:,} features; the limit is "
@@ -99,9 +135,12 @@ class Grids(ABC):
 
     @classmethod
     def from_parts(cls, parameters: KernelParameters, parts: Mapping[str, Any]) -> Self:
-        fields = {name: value for name, value in parts.items() if name != "parameters"}
-        preparation = Preparation(*(fields.pop(name) for name in vars(Preparation())))
-        return cls(parameters, preparation, **fields)
+        own = {name: value for name, value in parts.items() if name != "parameters"}
+        preparation = Preparation(*(own.pop(name) for name in vars(Preparation())))
+        for name, kind in _OPTIONAL_PARTS.items():
+            if any(key.startswith(f"{name}_") for key in own):
+                own[name] = kind(*(own.pop(f"{name}_{field.name}") for field in fields(kind)))
+        return cls(parameters, preparation, **own)
 
     @cached_property
     def digest(self) -> str:
@@ -111,8 +150,13 @@ class Grids(ABC):
         return digest.hexdigest()
 
     def _fields(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in self.__match_args__}
+        own: dict[str, Any] = {name: getattr(self, name) for name in self.__match_args__}
         del own["parameters"]
+        for name in _OPTIONAL_PARTS:
+            if part := getattr(self, name):
+                own |= {f"{name}_{field}": value for field, value in vars(part).items()}
+        if self.weight_step:
+            own["weight_step"] = self.weight_step
         return {**vars(own.pop("preparation")), **own}
 
     def __reduce__(self) -> tuple[Any, ...]:

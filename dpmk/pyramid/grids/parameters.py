@@ -2,6 +2,7 @@
 
 import json
 import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
@@ -9,10 +10,12 @@ from typing import Any, ClassVar, Self
 
 from dpmk.checks import checked_seed, whole_number
 from dpmk.errors import InputError, StoreError
+from dpmk.pyramid.grids.masses import COUNT, MASSES
 
 MAX_LEVELS = 48  # so that a shift stays exact in float64
 MAX_PYRAMIDS = 10_000
 MAX_GRID_VALUES = 2**27
+MAX_RARITY = 4
 
 # The digests of stored grids cover these names, whichever their kind. This never changes.
 _ALWAYS_IN_DIGEST = {
@@ -49,6 +52,9 @@ class KernelParameters:
     unit_length: bool = False
     max_features: int | None = None
     seed: int = 0
+    mass: str = COUNT
+    rarity: float = 0.0
+    pooling: float | str = 0.0
 
     def __post_init__(self) -> None:
         title = f"The number of {self.PYRAMIDS_ARE}"
@@ -63,6 +69,13 @@ class KernelParameters:
             self._set(name, bool(getattr(self, name)))
         if self.weights is not None:
             self._set("weights", _checked_weights(self.weights, self.n_levels))
+        if self.mass not in MASSES:
+            raise InputError(f"`mass` must be one of {', '.join(MASSES)}, not {self.mass!r}.")
+        self._check_between("rarity", 0, MAX_RARITY)
+        if self.pooling != "auto":
+            self._check_between("pooling", 0, 1)
+        if self.pooling and not self.normalize:
+            raise InputError("A kernel with a pooled part is always normalised. Set `pooling=0`.")
 
     def record(self) -> dict[str, Any]:
         """For storing. A newer parameter is left out at its default, so it changes no digest."""
@@ -79,6 +92,12 @@ class KernelParameters:
 
     def _check_whole(self, name: str, title: str, least: int, most: int) -> None:
         self._set(name, whole_number(getattr(self, name), title, least, most))
+
+    def _check_between(self, name: str, least: float, most: float) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+            raise InputError(f"`{name}` must be a number from {least} to {most}, not {value!r}.")
+        self._set(name, float(value))
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # plain types, so that the value survives JSON

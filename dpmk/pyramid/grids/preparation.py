@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpmk.blocks import offsets_of
+from dpmk.pyramid.feature_set import extras_of, with_extras
 from dpmk.pyramid.grids.parameters import KernelParameters
+from dpmk.pyramid.grids.scaling import means_and_deviations, power_of_two_near
 from dpmk.pyramid.native.keys import random_words
 
 
@@ -21,13 +23,11 @@ class Preparation:
     def fit(cls, parameters: KernelParameters, sample: np.ndarray) -> "Preparation":
         if not parameters.standardize or not len(sample):
             return cls(unit_length=parameters.unit_length)
-        sample = sample.astype(np.float64)
-        unit = _power_of_two_near(np.abs(sample).max(axis=0))
-        deviation = (sample / unit).std(axis=0) * unit
+        mean, deviation = means_and_deviations(sample)
         # A column that the sample shows as constant has no scale; borrow the others'.
-        varies = sample.min(axis=0) < sample.max(axis=0)
+        varies = deviation > 0
         deviation[~varies] = np.median(deviation[varies]) if varies.any() else 1.0
-        return cls((sample / unit).mean(axis=0) * unit, deviation, parameters.unit_length)
+        return cls(mean, deviation, parameters.unit_length)
 
     @property
     def changes_values(self) -> bool:
@@ -42,16 +42,23 @@ class Preparation:
                 values -= self.mean
                 values /= self.deviation
             if self.unit_length:
-                values /= _power_of_two_near(np.abs(values).max(axis=1, keepdims=True))
+                values /= power_of_two_near(np.abs(values).max(axis=1, keepdims=True))
                 # A running sum has one order on every CPU; `sum` does not promise that.
                 lengths = np.sqrt(np.cumsum(values * values, axis=1)[:, -1:])
                 values /= np.where(lengths > 0, lengths, 1)
-        return values
+        return with_extras(values, **extras_of(features))
 
 
-def _power_of_two_near(values: np.ndarray) -> np.ndarray:
-    """Dividing by this is exact, and keeps squares from overflowing."""
-    return np.ldexp(0.5, np.frexp(values)[1])
+def places_of(positions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Positions from 0 to 1 across the box that holds their set's; 0.5 where that is flat."""
+    if not len(positions):
+        return positions
+    halves, firsts = positions / 2, offsets_of(sizes)[:-1][sizes > 0]  # which cannot overflow
+    low, high = (
+        extreme.reduceat(halves, firsts).repeat(sizes[sizes > 0], axis=0)
+        for extreme in (np.minimum, np.maximum)
+    )
+    return np.divide(halves - low, high - low, out=np.full(halves.shape, 0.5), where=high > low)
 
 
 def rows_under_cap(features: np.ndarray, sizes: np.ndarray, cap: int, seed: int) -> np.ndarray:
@@ -64,7 +71,10 @@ def rows_under_cap(features: np.ndarray, sizes: np.ndarray, cap: int, seed: int)
     for position in np.flatnonzero(sizes > cap):
         start, stop = offsets[position : position + 2]
         dropped = np.argpartition(random_words(stop - start, seed), cap)[cap:]
-        keep[start + _sorted_rows(features[start:stop])[dropped]] = False
+        own = features[start:stop]
+        if extras := extras_of(own):  # which tell equal features apart
+            own = np.column_stack([own, *extras.values()])
+        keep[start + _sorted_rows(own)[dropped]] = False
     return np.flatnonzero(keep)
 
 

@@ -1,19 +1,27 @@
 """The seeded sample from which grids are chosen. It depends on the sets, not on their chunks."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.sets import Sets, join_sets, read_finite
 
-# Each sampled set may cost a whole chunk's read, so take few, in runs of neighbours.
 FEATURES_PER_RUN = 512
 MOST_SETS_PER_RUN = 64
 MOST_FEATURES_PER_SET = 16_384
 MOST_VALUES_PER_SET = 2**19
 MOST_VALUES = 2**24
 LEAST_FEATURES_KEPT = 32
+
+
+class SampleSize(NamedTuple):
+    """Each sampled set may cost a whole chunk's read, so they are taken in runs of neighbours."""
+
+    n_runs: int
+    least_sets_per_run: int = 1
+    most_features: int = MOST_VALUES
 
 
 @dataclass(frozen=True)
@@ -23,29 +31,62 @@ class Sample:
     features: np.ndarray
     sizes: np.ndarray
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Features drawn with replacement, so that each set weighs the same, in float64."""
+    def rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows drawn with replacement, so that each set weighs the same."""
         chosen = rng.integers(len(self.sizes), size=count)
-        rows = offsets_of(self.sizes)[chosen] + rng.integers(self.sizes[chosen])
-        return self.features[rows].astype(np.float64)
+        return offsets_of(self.sizes)[chosen] + rng.integers(self.sizes[chosen])
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The features of `rows`, in float64."""
+        return np.asarray(self.features)[self.rows(count, rng)].astype(np.float64)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """Each feature's set."""
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    def only(self, is_kept: np.ndarray) -> "Sample":
+        sizes = np.bincount(self.owners[is_kept])
+        return Sample(self.features[is_kept], sizes[sizes > 0])
+
+    def thinned(self, most: int, rng: np.random.Generator) -> "Sample":
+        """With no more than `most` features of any set."""
+        if self.sizes.max(initial=0) <= most:
+            return self
+        order = np.argsort(self.owners + rng.random(len(self.features)), kind="stable")
+        ranks = np.empty(len(order), np.int64)
+        ranks[order] = np.arange(len(order)) - offsets_of(self.sizes)[self.owners]
+        return self.only(ranks < most)
 
 
-def draw_sample(sets: Sets, seed: int, cap: int | None, n_runs: int) -> Sample:
-    """Runs of sets, one from each of `n_runs` equal stretches of the collection."""
-    rng = np.random.default_rng([seed, 1])
-    filled = np.flatnonzero(sets.sizes)
-    n_runs = min(n_runs, len(filled))
-    values = min(MOST_VALUES_PER_SET, MOST_VALUES // max(n_runs, 1))
-    affordable = max(values // sets.dimension, LEAST_FEATURES_KEPT)
+def draw_sample(
+    sets: Sets, seed: int, cap: int | None, size: SampleSize, among: np.ndarray | None = None
+) -> Sample:
+    """Runs of sets, one from each of some equal stretches of the collection, or of `among`."""
+    rng, offsets = np.random.default_rng([seed, 1]), offsets_of(sets.sizes)
+    filled = np.flatnonzero(sets.sizes) if among is None else among[sets.sizes[among] > 0]
+    n_runs, depth = min(size.n_runs, len(filled)), size.least_sets_per_run
+    n_sets = max(min(n_runs * depth, len(filled)), 1)
+    values = min(MOST_VALUES_PER_SET, depth * MOST_VALUES // n_sets)
+    affordable = min(values // sets.dimension, size.most_features // n_sets)
+    affordable = max(affordable, LEAST_FEATURES_KEPT)
     most = min(cap or affordable, affordable, MOST_FEATURES_PER_SET)
     arrays = []
     for stretch in np.array_split(filled, n_runs) if n_runs else ():
         wanted = min(FEATURES_PER_RUN, affordable) // np.median(sets.sizes[stretch])
-        length = int(np.clip(wanted, 1, min(MOST_SETS_PER_RUN, len(stretch))))
+        length = int(min(max(wanted, 1) * depth, MOST_SETS_PER_RUN, len(stretch)))
         run = stretch[rng.integers(len(stretch) - length + 1) :][:length]
-        features = read_finite(sets, run[0], run[-1] + 1)
-        for array in np.split(features, np.cumsum(sets.sizes[run])[:-1]):
-            kept = rng.choice(len(array), most, replace=False) if len(array) > most else slice(None)
-            arrays.append(array[kept].copy())  # a view would keep its whole chunk alive
+        for part in _short_reads(run, offsets):
+            features = read_finite(sets, part[0], part[-1] + 1)
+            for start, count in zip(
+                offsets[part] - offsets[part[0]], sets.sizes[part], strict=True
+            ):
+                kept = rng.choice(count, most, replace=False) if count > most else np.arange(count)
+                arrays.append(features[start + kept])  # a view would keep its whole chunk alive
     sizes = np.array([len(array) for array in arrays], dtype=np.int64)
     return Sample(join_sets(arrays, sets.dimension), sizes)
+
+
+def _short_reads(run: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
+    """A run in pieces, so that no two large sets are read at once, nor many that lie between."""
+    return np.split(run, np.flatnonzero(np.diff(offsets[run] // MOST_FEATURES_PER_SET)) + 1)

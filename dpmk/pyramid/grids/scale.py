@@ -33,7 +33,7 @@ def clipped_gaps(sample: Sample, unit: float) -> np.ndarray:
 def choose_side(
     sample: Sample,
     projections: np.ndarray | None,
-    finest_keys: Callable[[float], np.ndarray],
+    finest_keys: Callable[[Sample, float], np.ndarray],
     rng: np.random.Generator,
 ) -> float:
     """A sixth of the median distance between features, or less if sets then match too easily.
@@ -45,7 +45,7 @@ def choose_side(
         return side
 
     def matched_at(side: float) -> float:
-        return _share_matched(finest_keys(side)[: len(sample.features)], sample.sizes)
+        return _share_matched(finest_keys(sample, side)[: len(sample.features)], sample.sizes)
 
     matched = matched_at(side)
     if matched <= MOST_MATCHED_AT_FINEST:

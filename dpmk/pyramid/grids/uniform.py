@@ -10,9 +10,10 @@ import numpy as np
 from dpmk.errors import InputError
 from dpmk.pyramid.grids import binning
 from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.blanks import without_blanks
 from dpmk.pyramid.grids.parameters import KernelParameters, check_grid_size
 from dpmk.pyramid.grids.preparation import Preparation
-from dpmk.pyramid.grids.sample import Sample
+from dpmk.pyramid.grids.sample import Sample, SampleSize
 from dpmk.pyramid.grids.scale import choose_side, clipped_gaps, typical_point
 
 MAX_COMPONENTS = 10_000
@@ -53,7 +54,7 @@ class DAPMKParameters(PMKParameters):
 class UniformGrids(Grids):
     """Level i of pyramid h puts x in floor((P[h] @ (x - centre) + shifts[h]) / (side * 2**i))."""
 
-    SAMPLE_RUNS: ClassVar[int] = 12
+    SAMPLE_SIZE: ClassVar[SampleSize] = SampleSize(n_runs=12)
 
     centre: np.ndarray  # (d,)
     projections: np.ndarray | None  # (H, k, d), or None for PMK
@@ -78,7 +79,7 @@ class UniformGrids(Grids):
             shifts, centre = np.zeros((1, d)), np.zeros(d)
         weights = np.array(parameters.weights or 0.5 ** np.arange(n_levels))
 
-        def finest_keys(side: float) -> np.ndarray:
+        def finest_keys(sample: Sample, side: float) -> np.ndarray:
             first = None if projections is None else projections[:1]
             binner = binning.make_binner(centre, first, shifts[:1] * side, side)
             keys, bad_row = binning.bin_keys(binner, sample.features, n_levels=1)
@@ -89,6 +90,9 @@ class UniformGrids(Grids):
         side = parameters.finest_side
         if isinstance(side, str):
             side = choose_side(sample, projections, finest_keys, rng)
+            if (rest := without_blanks(sample)) is not sample:
+                wider = choose_side(rest, projections, finest_keys, rng)
+                side = wider if wider >= 2 * side else side
         return cls(parameters, preparation, d, weights, centre, projections, shifts * side, side)
 
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:

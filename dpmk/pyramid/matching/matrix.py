@@ -12,7 +12,8 @@ from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.panels import Panels, build_panels
 from dpmk.pyramid.matching.tiles import Matcher, mirror_lower_triangle
 from dpmk.pyramid.sets import Sets
-from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures, partition, sign
+from dpmk.pyramid.signing.partitions import partition, sign
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
 
 BLOCK_SETS = 4096
 BLOCK_BYTES = 2**28

@@ -37,6 +37,8 @@ _BYTE_LAYER_COST = 10
 
 class Panels(NamedTuple):
     sizes: np.ndarray  # (sets,)
+    totals: np.ndarray  # as in `Signatures`
+    pooled: np.ndarray  # likewise, but float32
     table_starts: np.ndarray  # (segments + 1,): each segment has a table of its own
     table: np.ndarray
     keys: np.ndarray  # (bins,)
@@ -68,6 +70,8 @@ def build_panels(parts: Sequence[Signatures]) -> Panels:
     n_postings, n_bit_layers, n_byte_layers = _choose_layers(places[:n_bins], n_strips)
     panels = Panels(
         sizes,
+        np.concatenate([part.totals for part in parts]),
+        np.concatenate([part.pooled for part in parts], dtype=np.float32),
         table_starts,
         table,
         keys[:n_bins],

@@ -1,7 +1,8 @@
 """The tile routine: kernel values of a partition of row sets against a block of column sets.
 
 Intersections are summed as integers, level by level, and only then weighted, in a fixed order.
-So a value does not depend on how the sets were grouped, nor on which of them was the row.
+So a value does not depend on how the sets were grouped, nor on which of them was the row. Pooled
+vectors are whole numbers too, and short enough that their products are exact.
 """
 
 import math
@@ -25,7 +26,14 @@ from dpmk.pyramid.matching.walks import Walks, list_bit_layers, list_byte_layers
 from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import aligned_zeros, compiled, inlined
 from dpmk.pyramid.native.keys import FREE, find_slot
-from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures, count_of, set_of
+from dpmk.pyramid.signing.signatures import (
+    MAX_PARTITION_SETS,
+    Signatures,
+    count_of,
+    level_totals,
+    self_matches,
+    set_of,
+)
 
 _UPDATES_AT_ONCE = 1024
 _LINE = 16  # rows are padded by a cache line, so that they do not all fall in one cache set
@@ -41,7 +49,7 @@ class Matcher:
         self._updates = np.empty(
             _UPDATES_AT_ONCE + (MAX_PARTITION_SETS + 1) * POSTINGS_AT_ONCE, np.int64
         )
-        self._columns = _features_and_selves(grids, panels.sizes)
+        self._columns = _own_values(grids, panels.sizes, panels.totals, panels.pooled)
 
     def values(self, rows: Signatures) -> np.ndarray:
         """The float32 tile of these rows against all the columns."""
@@ -51,23 +59,36 @@ class Matcher:
 
     def match(self, rows: Signatures, out: np.ndarray) -> None:
         """Fill `out` (rows, any number of leading columns), rounding once if it is float32."""
-        grids, (n_rows, n_columns) = self._grids, out.shape
-        width = -(-n_columns // STRIP) * STRIP + _LINE
-        if n_rows * width > len(self._matches):
-            most = len(self._panels.bits) * STRIP + _LINE
-            self._matches = aligned_zeros((n_rows * most,), np.int32)
-        matches = self._matches[: n_rows * width].reshape(n_rows, width)
-        walks = Walks.allocate(rows.sizes * grids.n_pyramids)
-        *others, (unit, shifts) = _passes(grids, rows.sizes.max())
+        grids, n_columns = self._grids, out.shape[1]
+        largest = level_totals(grids, rows.sizes, rows.totals).max(axis=1)
+        matches, walks = self._room(*out.shape), Walks.allocate(largest)
+        *others, (unit, shifts) = _passes(grids, largest.max())
         earlier = np.zeros(matches.shape if others else (0, 0))
         for other_unit, other_shifts in others:
             self._count(rows, other_shifts, walks, matches)
             earlier += matches * other_unit
         self._count(rows, shifts, walks, matches)
-        divisor = 0.0 if grids.parameters.normalize else float(grids.n_pyramids)
-        sides = _features_and_selves(grids, rows.sizes), self._columns
+        divisor = 0.0 if grids.parameters.normalize else grids.n_pyramids / grids.mass_unit
+        pooled, blend = rows.pooled.astype(np.float32), (np.empty((0, 0), np.float32), 0.0, False)
+        if pooling := grids.pooling:
+            blend = pooled @ self._panels.pooled[:n_columns].T, pooling.share, pooling.power > 1
+        sides = _own_values(grids, rows.sizes, rows.totals, pooled), self._columns
         values, top = np.empty(n_columns, out.dtype), grids.level_values[-1]
-        _finish(matches, unit, earlier, sides, top, divisor, values, out)
+        _finish(matches, unit, earlier, sides, top, divisor, blend, values, out)
+
+    def intersections(self, rows: Signatures, level: int) -> np.ndarray:
+        """The whole numbers (rows, columns) that one level matches, over all pyramids."""
+        matches = self._room(len(rows.sizes), n_columns := len(self._panels.sizes))
+        walks = Walks.allocate(level_totals(self._grids, rows.sizes, rows.totals)[:, level])
+        self._count(rows, {level: 0}, walks, matches)
+        return matches[:, :n_columns].copy()
+
+    def _room(self, n_rows: int, n_columns: int) -> np.ndarray:
+        width = -(-n_columns // STRIP) * STRIP + _LINE
+        if n_rows * width > len(self._matches):
+            most = len(self._panels.bits) * STRIP + _LINE
+            self._matches = aligned_zeros((n_rows * most,), np.int32)
+        return self._matches[: n_rows * width].reshape(n_rows, width)
 
     def _count(
         self, rows: Signatures, shifts: dict[int, int], walks: Walks, matches: np.ndarray
@@ -84,7 +105,7 @@ class Matcher:
             walk(walks, panels.bits[:n_strips], panels.bytes, shift, self._digits, matches)
 
 
-def _passes(grids: Grids, largest_set: int) -> Iterator[tuple[float, dict[int, int]]]:
+def _passes(grids: Grids, largest_total: int) -> Iterator[tuple[float, dict[int, int]]]:
     """Groups of levels that share an integer sum: the sum's unit, and each level's shift in it.
 
     Where levels are worth powers of two, as by default, one sum holds them all with no rounding.
@@ -92,18 +113,18 @@ def _passes(grids: Grids, largest_set: int) -> Iterator[tuple[float, dict[int, i
     values = {level: v for level, v in enumerate(grids.level_values[:-1].tolist()) if v}
     if values and all(math.frexp(value)[0] == 0.5 for value in values.values()):
         unit = min(values.values())
-        if sum(values.values()) / unit * largest_set * grids.n_pyramids < 2**31:
+        if sum(values.values()) / unit * largest_total < 2**31:
             yield unit, {level: round(math.log2(v / unit)) for level, v in values.items()}
             return
     yield from [(value, {level: 0}) for level, value in values.items()] or [(0.0, {})]
 
 
-def _features_and_selves(grids: Grids, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A set's total against itself is summed just as a pair's is, so equal sets score exactly 1."""
-    features, selves = sizes * float(grids.n_pyramids), np.zeros(len(sizes))
-    for value in grids.level_values:
-        selves += features * value
-    return features, selves
+def _own_values(
+    grids: Grids, sizes: np.ndarray, totals: np.ndarray, pooled: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Each set's mass at the top level, its match with itself, and its pooled vector's."""
+    squares = np.einsum("ij,ij->i", pooled, pooled).astype(np.float64)
+    return sizes * float(grids.n_pyramids), self_matches(grids, sizes, totals), squares
 
 
 @compiled
@@ -196,11 +217,13 @@ def _finish(
     sides: tuple,
     top_value: float,
     divisor: float,
+    blend: tuple,
     values: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Add the top level, where all features meet; then divide, or normalise if `divisor` is 0."""
-    (row_features, row_selves), (column_features, column_selves) = sides
+    (row_features, row_selves, row_squares), (column_features, column_selves, squares) = sides
+    products, share, is_sharp = blend
     for row in range(len(out)):
         features, own = row_features[row], row_selves[row]
         for column in range(len(values)):
@@ -208,9 +231,21 @@ def _finish(
             total += min(features, column_features[column]) * top_value
             other = column_selves[column]
             scale = divisor if divisor else np.sqrt(own * other)
-            values[column] = total / scale if scale else np.float64(own == other)
+            value = total / scale if scale else np.float64(own == other)
+            if len(products):
+                pooled = _pooled(products[row, column], row_squares[row], squares[column], is_sharp)
+                value += share * (pooled - value)
+            values[column] = value
         for column in range(len(values)):
             out[row, column] = values[column]
+
+
+@inlined
+def _pooled(product: float, square: float, other_square: float, is_sharp: bool) -> float:
+    """(1 + cosine) / 2, or its fourth power. Only an empty set's vector has no length."""
+    lengths = np.sqrt(square * other_square)
+    value = (1 + product / lengths) / 2 if lengths else np.float64(square == other_square)
+    return (value * value) * (value * value) if is_sharp else value
 
 
 def transpose_into(source: np.ndarray, out: np.ndarray) -> None:

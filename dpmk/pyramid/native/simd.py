@@ -213,6 +213,8 @@ floor = _llvm_function("floor")
 absolute = _llvm_function("fabs")
 sqrt = _llvm_function("sqrt")
 unsigned_min = _llvm_function("umin")
+smaller = _llvm_function("minnum")
+larger = _llvm_function("maxnum")
 unsigned_max = _llvm_function("umax")
 multiply_add = _llvm_function("fmuladd")  # fused on some CPUs only: never for an exact value
 

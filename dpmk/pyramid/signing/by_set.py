@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpmk.blocks import offsets_of
+from dpmk.errors import InputError
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.native.jit import compiled
 from dpmk.pyramid.signing.signatures import (
@@ -14,6 +15,7 @@ from dpmk.pyramid.signing.signatures import (
     Signatures,
     count_of,
     frozen_signatures,
+    self_matches,
     set_of,
 )
 
@@ -27,12 +29,32 @@ class SetSignature(NamedTuple):
     starts: np.ndarray  # (segments + 1,) int64
     keys: np.ndarray  # uint64
     counts: np.ndarray  # uint32
+    totals: np.ndarray
+    pooled: np.ndarray
 
 
-def segment_values(grids: Grids) -> np.ndarray:
-    """What a match in each segment adds to the unnormalised kernel, and last, one at the top."""
-    values = grids.level_values
-    return np.append(np.tile(values[:-1] / grids.n_pyramids, grids.n_pyramids), values[-1])
+def encoding_heights(grids: Grids, one: SetSignature) -> tuple[np.ndarray, np.ndarray]:
+    """A set as a vector, whose dot products are the kernel's values. Masses are written in unary.
+
+    Gives the height of a unit of mass in each segment and, last, at the top level; and the
+    vector's dense part, which is the pooled one and a mark that only empty sets have.
+    """
+    values, is_normalised = grids.level_values, grids.parameters.normalize
+    squares = np.append(np.tile(values[:-1], grids.n_pyramids), values[-1] * grids.n_pyramids)
+    own = self_matches(grids, np.array([one.size]), one.totals[None])[0]
+    share = grids.pooling.share if grids.pooling else 0.0
+    squares *= (1 - share) / (own or 1) if is_normalised else grids.mass_unit / grids.n_pyramids
+    dense = [np.array([(1 - share) ** 0.5 * (is_normalised and not own)])]
+    if grids.pooling:
+        length = np.linalg.norm(one.pooled)
+        marks = np.array([1.0, 0] if length else [0, 2**0.5])
+        dense.append(np.append(one.pooled / (length or 1), marks) * (share / 2) ** 0.5)
+    return np.sqrt(squares), np.concatenate(dense)
+
+
+def check_encodable(grids: Grids) -> None:
+    if grids.pooling and grids.pooling.power != 1:
+        raise InputError("This kernel is a model's own, and has no vectors. Use `kernel='auto'`.")
 
 
 def split(part: Signatures, chosen: np.ndarray | None = None) -> list[SetSignature]:
@@ -49,7 +71,14 @@ def split(part: Signatures, chosen: np.ndarray | None = None) -> list[SetSignatu
     _deal_entries(part, wanted, starts[:, 0].copy(), keys, counts)
     spans = [slice(starts[i, 0], starts[i, -1]) for i in chosen]
     return [
-        SetSignature(int(part.sizes[i]), starts[i] - span.start, keys[span], counts[span])
+        SetSignature(
+            int(part.sizes[i]),
+            starts[i] - span.start,
+            keys[span],
+            counts[span],
+            part.totals[i],
+            part.pooled[i],
+        )
         for i, span in zip(chosen, spans, strict=True)
     ]
 
@@ -61,6 +90,16 @@ def regroup(sets: Sequence[SetSignature], among: SetSignature | None = None) -> 
     """
     step = MAX_PARTITION_SETS
     return [_join(sets[start : start + step], among) for start in range(0, len(sets), step)]
+
+
+def select(parts: Sequence[Signatures], chosen: np.ndarray) -> list[Signatures]:
+    """Some ascending sets of consecutive partitions, as partitions of their own."""
+    edges = offsets_of([len(part.sizes) for part in parts])
+    pieces = np.split(chosen, chosen.searchsorted(edges[1:-1]))
+    wanted = zip(parts, pieces, edges, strict=False)
+    return regroup(
+        [one for part, own, first in wanted if len(own) for one in split(part, own - first)]
+    )
 
 
 def _join(sets: Sequence[SetSignature], among: SetSignature | None) -> Signatures:
@@ -82,7 +121,8 @@ def _join(sets: Sequence[SetSignature], among: SetSignature | None) -> Signature
     _file_by_bin(found, holders, np.empty(len(keys), np.uint32), entries)
     sizes = np.array([one.size for one in sets], np.int64)
     segments = np.column_stack([starts, offsets_of(holders)[starts]])
-    return frozen_signatures(sizes, segments, keys, entries, holders)
+    totals, pooled = np.array([one.totals for one in sets]), np.array([one.pooled for one in sets])
+    return frozen_signatures(sizes, segments, keys, entries, holders, totals, pooled)
 
 
 def _all_bins(sets: Sequence[SetSignature]) -> tuple[np.ndarray, np.ndarray]:

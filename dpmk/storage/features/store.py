@@ -60,18 +60,18 @@ class FeatureStore(Sets):
     @cached_property
     def ids(self) -> np.ndarray:
         """Each set's id; its position where the store has none."""
-        if (ids := self._column("ids")) is None:
+        if (ids := self.column("ids")) is None:
             return self._default_ids()
         register_ids(ids.tolist(), {}, self.location)
         return ids
 
     @cached_property
     def labels(self) -> np.ndarray | None:
-        return self._column("labels")
+        return self.column("labels")
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        return self._column("groups")
+        return self.column("groups")
 
     def name(self, position: int) -> str:
         return f"set {self.ids.item(position)!r} of {self.location}"
@@ -151,7 +151,8 @@ class FeatureStore(Sets):
     def _default_ids(self) -> np.ndarray:
         return np.arange(len(self))
 
-    def _column(self, name: str) -> np.ndarray | None:
+    def column(self, name: str) -> np.ndarray | None:
+        """An array of the store with one value for each set, or None if there is no such."""
         with self._reading():
             if (array := self._member(name)) is None:
                 return None

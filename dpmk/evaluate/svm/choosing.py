@@ -1,0 +1,107 @@
+"""Choosing among kernels, by validation within the training sets.
+
+The judge is kernel ridge regression, which ranks kernels much as an SVM would and fits all classes
+in one step. Its loss is smooth, which tells kernels apart on far fewer sets than accuracy can.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from dpmk.evaluate.svm.kernels import Kernel
+from dpmk.evaluate.svm.outcome import Outcome
+from dpmk.evaluate.svm.probabilities import calibrate
+from dpmk.evaluate.svm.splits import Fold, inner_folds
+
+CLEARLY = 2.0
+"""Standard errors by which a kernel must beat the usual one. Less is mostly luck."""
+
+PENALTIES = (0.3, 0.03)  # in units of the sets' variance in the kernel's space
+_FOLDS, _ENOUGH_TESTED = 5, 500
+_INTERCEPT = 10.0  # added to the kernel, in the same units
+
+
+class Choice(NamedTuple):
+    kernel: Kernel
+    penalty: float  # the ridge's best
+
+
+def choose_kernel(
+    kernels: Sequence[Kernel],
+    outcome: Outcome,
+    sample: np.ndarray,
+    train: np.ndarray,
+    seed: int,
+    margin: float = 0.0,
+    penalties: Sequence[float] = PENALTIES,
+) -> Choice:
+    """The best on the `sample`'s training sets that beats the first by `margin` standard errors."""
+    folds = inner_folds(outcome, np.intersect1d(sample, train), seed, _FOLDS, _ENOUGH_TESTED)
+    if not folds:
+        return Choice(kernels[0], penalties[0])
+    groups = np.unique(
+        outcome.groups[np.concatenate([f.test for f in folds])], return_inverse=True
+    )[1]
+    choices, losses = [], []
+    for kernel in kernels:
+        tried = _losses(kernel, outcome, sample, folds, penalties)
+        best = int(np.argmin(tried.sum(axis=1)))
+        choices.append(Choice(kernel, penalties[best]))
+        losses.append(np.bincount(groups, tried[best]))
+    gains = losses[0] - np.array(losses)
+    errors = gains.std(axis=1) / np.sqrt(max(gains.shape[1] - 1, 1))
+    means = gains.mean(axis=1)
+    return choices[int(np.argmax(np.where(means > margin * errors, means, 0)))]
+
+
+def _losses(
+    kernel: Kernel,
+    outcome: Outcome,
+    sample: np.ndarray,
+    folds: list[Fold],
+    penalties: Sequence[float],
+) -> np.ndarray:
+    """(penalties, tested sets): squared errors, of a quantity or of the classes' probabilities."""
+    targets = outcome.targets[sample]
+    if outcome.classes is None:
+        goals = targets[:, None]
+    else:
+        classes, targets = np.unique(targets, return_inverse=True)
+        goals = 1.0 * (targets[:, None] == np.arange(len(classes)))
+    answers, tested = [], []
+    for fold in folds:
+        train, test = sample.searchsorted(fold.train), sample.searchsorted(fold.test)
+        matrix = kernel.fitted(fold.train).square(sample)
+        answers.append(_ridge(matrix, goals, train, test, penalties))
+        tested.append(test)
+    every, sets = np.concatenate(answers, axis=1), np.concatenate(tested)
+    if outcome.classes is not None:
+        every = np.array([calibrate(own, targets[sets]).probabilities(own) for own in every])
+    return np.square(every - goals[sets]).sum(axis=2)
+
+
+def _ridge(
+    matrix: np.ndarray,
+    goals: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
+    penalties: Sequence[float],
+) -> np.ndarray:
+    """(penalties, test, outputs)."""
+    columns = matrix.take(train, axis=1)
+    own, others = columns[train].astype(float), columns[test].astype(float)
+    usual = goals[train].mean(axis=0)
+    spread = max(own.diagonal().mean() - own.mean(), 1e-5 * own.diagonal().mean(), 1e-30)
+    answers = []
+    for penalty in penalties:
+        system = own + _INTERCEPT * spread
+        system.flat[:: len(own) + 1] += penalty * spread
+        try:
+            factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+            weights = linalg.cho_solve(factor, goals[train] - usual, check_finite=False)
+        except linalg.LinAlgError:  # the sets differ by no more than float32's rounding
+            weights = np.zeros_like(goals[train])
+        answers.append((others + _INTERCEPT * spread) @ weights + usual)
+    return np.array(answers)

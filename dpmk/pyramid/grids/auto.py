@@ -1,0 +1,153 @@
+"""The grids that need no tuning: wide trees, on columns and positions that they scale."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from dpmk.errors import InputError
+from dpmk.pyramid.feature_set import extras_of
+from dpmk.pyramid.grids.forest import LEAST_MEMBERS, ForestGrids, draw_members, join_trees
+from dpmk.pyramid.grids.kmeans import Tree, grow_tree
+from dpmk.pyramid.grids.masses import ROOT
+from dpmk.pyramid.grids.parameters import KernelParameters
+from dpmk.pyramid.grids.preparation import Preparation
+from dpmk.pyramid.grids.sample import MOST_VALUES, Sample, SampleSize
+from dpmk.pyramid.grids.scale import round_to_8_bits
+from dpmk.pyramid.grids.scaling import choose_scaling, scaled
+from dpmk.pyramid.grids.trees import Points
+
+BRANCHING, DEPTH = 16, 3
+SIGN_COLUMNS = 6
+LEVEL_VALUES = (1 / 8, 1 / 2, 1 / 4, 1 / 16, 1 / 16)  # the signs, the tree's levels, and the top
+POSITIONS_SHARE = 1 / 3  # of the points' variance
+_CELLS_A_SIDE = 3
+_LEAST_EXPLAINED = 0.004
+_LEAST_AGREEMENT = 0.5
+_ROWS_FOR_SPREADS = 2**14
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoParameters(KernelParameters):
+    """With four levels, the leaves are not split by signs."""
+
+    kind = "auto"
+    PYRAMIDS_ARE = "trees"
+
+    n_levels: int = len(LEVEL_VALUES)
+    mass: str = ROOT
+    rarity: float = 2.0
+    pooling: float | str = "auto"
+    use_positions: bool | None = None
+
+    def __post_init__(self) -> None:
+        self._check_whole("n_levels", "The number of levels", DEPTH + 1, DEPTH + 2)
+        super().__post_init__()
+        if self.use_positions not in (None, True, False):
+            raise InputError("`use_positions` must be True, False or None.")
+        self._set("use_positions", None if self.use_positions is None else bool(self.use_positions))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AutoGrids(ForestGrids):
+    """A feature's point is its scaled columns and, perhaps, its place in its set.
+
+    The finest level splits each leaf by the side of its centre on which a few columns lie. That
+    tells a near copy of a feature from one that is merely of its kind.
+    """
+
+    SAMPLE_SIZE: ClassVar[SampleSize] = SampleSize(256, least_sets_per_run=4, most_features=2**18)
+    USES_POSITIONS = True
+
+    sign_columns: np.ndarray  # (H, up to SIGN_COLUMNS)
+    place_scales: np.ndarray  # (coordinates,), empty where positions play no part
+
+    @classmethod
+    def fit(cls, parameters: AutoParameters, preparation: Preparation, sample: Sample) -> Self:
+        rng, n_trees = np.random.default_rng([parameters.seed, 0]), parameters.n_pyramids
+        centre, scales = choose_scaling(sample, rng)
+        place_scales = _choose_place_scales(parameters.use_positions, sample, centre, scales, rng)
+
+        def grow() -> Tree:
+            members = draw_members(len(sample.features), BRANCHING**DEPTH, rng)
+            members = members[: max(MOST_VALUES // len(centre), LEAST_MEMBERS)]
+            points = Points.of(_points_of(sample.features[members], centre, scales, place_scales))
+            return grow_tree(points, np.arange(len(members)), BRANCHING, DEPTH)
+
+        forest = join_trees((grow() for _ in range(n_trees)), n_trees, np.float16)
+        width = len(centre) + len(place_scales)
+        signs = np.array([rng.permutation(width)[:SIGN_COLUMNS] for _ in range(n_trees)])
+        values = LEVEL_VALUES[-parameters.n_levels :]
+        weights = np.array(parameters.weights or np.cumsum(values[::-1])[::-1])
+        own = centre, scales, *forest, signs, place_scales
+        return cls(parameters, preparation, len(centre), weights, *own)
+
+    @property
+    def n_coordinates(self) -> int:
+        return len(self.place_scales)
+
+    @property
+    def depth(self) -> int:
+        return DEPTH
+
+    def _points(self, features: np.ndarray) -> np.ndarray:
+        return _points_of(features, self.centre, self.scales, self.place_scales)
+
+    def _split_leaves(
+        self, features: np.ndarray, points: Points, tree: int, leaves: np.ndarray
+    ) -> list[np.ndarray]:
+        if self.n_levels == DEPTH + 1:
+            return []
+        columns = self.sign_columns[tree]
+        signs = points.exact[:, columns] > self._forest[0][leaves[:, None], columns]
+        return [leaves << SIGN_COLUMNS | signs @ (1 << np.arange(len(columns)))]
+
+
+def _points_of(
+    features: np.ndarray, centre: np.ndarray, scales: np.ndarray, place_scales: np.ndarray
+) -> np.ndarray:
+    points = scaled(features, centre, scales)
+    if not len(place_scales):
+        return points
+    return np.hstack([points, (extras_of(features)["positions"] - 0.5) * place_scales])
+
+
+def _choose_place_scales(
+    is_wanted: bool | None,
+    sample: Sample,
+    centre: np.ndarray,
+    scales: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    places = extras_of(sample.features).get("positions")
+    if is_wanted and places is None:
+        raise InputError("The features have no positions. Drop `use_positions`.")
+    if places is None or is_wanted is False:
+        return np.empty(0)
+    rows = sample.rows(_ROWS_FOR_SPREADS, rng)
+    points, places = scaled(sample.features[rows], centre, scales), places[rows]
+    variance, of_places = points.var(axis=0).sum(), places.var(axis=0).sum()
+    if not is_wanted and variance and not _places_matter(points, places, sample.owners[rows]):
+        return np.empty(0)
+    ratio = POSITIONS_SHARE / (1 - POSITIONS_SHARE) * (variance or 1) / (of_places or 1)
+    return np.full(places.shape[1], round_to_8_bits(min(ratio**0.5, 1e4)))
+
+
+def _places_matter(points: np.ndarray, places: np.ndarray, owners: np.ndarray) -> bool:
+    """Whether the same features lie in the same places from set to set, as in photographs.
+
+    In a slide they do not, and matching only nearby features would throw matches away.
+    """
+    cells = np.minimum(places * _CELLS_A_SIDE, _CELLS_A_SIDE - 1).astype(np.int64)
+    cells = cells @ _CELLS_A_SIDE ** np.arange(places.shape[1])
+    profiles = np.zeros((2, cells.max() + 1, points.shape[1]))
+    for half, profile in enumerate(profiles):
+        if not (is_own := owners % 2 == half).any():
+            return False
+        mean = points[is_own].mean(axis=0)
+        for cell in np.unique(cells[is_own]):
+            inside = points[is_own & (cells == cell)]
+            profile[cell] = (inside.mean(axis=0) - mean) * (len(inside) / is_own.sum()) ** 0.5
+    shared = (profiles[0] * profiles[1]).sum()
+    is_consistent = shared > _LEAST_AGREEMENT * np.square(profiles).sum() / 2
+    return bool(is_consistent and shared > _LEAST_EXPLAINED * points.var(axis=0).sum())

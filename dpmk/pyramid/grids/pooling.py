@@ -1,0 +1,143 @@
+"""The pooled part of a kernel: one vector of whole numbers for each set, compared by its cosine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpmk.blocks import offsets_of
+from dpmk.pyramid.grids.sample import Sample
+from dpmk.pyramid.grids.scale import round_to_8_bits
+from dpmk.pyramid.grids.scaling import LIMIT, choose_scaling
+from dpmk.pyramid.native import simd
+from dpmk.pyramid.native.jit import as_readable, compiled, inlined, read_only
+
+LENGTH = 2048  # so that float32 holds each partial sum of a dot product exactly
+STEPS = 4096  # in a spread; features are rounded to these, so that their order cannot matter
+_ANCHOR = 0.5  # of a usual vector's length
+_LEAST_RELIABILITY = 0.02
+_LANES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """A set's vector is its columns' means and deviations, each less its usual value, and 1.
+
+    The 1 keeps a set that is near the usual from pointing in a direction that is only noise. The
+    kernel gives `share` of its weight to ((1 + cosine) / 2) ** power.
+    """
+
+    centre: np.ndarray  # (d,)
+    scales: np.ndarray  # (d,)
+    usual: np.ndarray  # (2 * d,)
+    gains: np.ndarray  # (2 * d,)
+    share: float = 0.0
+    power: int = 1
+
+    @classmethod
+    def fit(cls, sample: Sample, rng: np.random.Generator) -> tuple["Pooling", float]:
+        """Also how well two halves of a set agree on their vector, from about 0 to 1."""
+        centre, scales = choose_scaling(sample, rng)
+        features, d = np.asarray(sample.features), len(centre)
+        if not len(features):
+            return cls(centre, scales, np.zeros(2 * d), np.ones(2 * d)), _LEAST_RELIABILITY
+        is_first = rng.integers(2, size=len(features))
+        one, other = (
+            _sums(features, sample.sizes, half, centre, scales) for half in (is_first, 1 - is_first)
+        )
+        whole, has_halves = _moments(one + other), (one[:, 0, 0] > 0) & (other[:, 0, 0] > 0)
+        halves = zip(
+            *(np.hsplit(_moments(sums[has_halves]), 2) for sums in (one, other)), strict=True
+        )
+        reliabilities = [_agreement(*pair) for pair in halves]
+        usual = whole.mean(axis=0)
+        gaps = np.hsplit(whole - usual, 2)
+        # Means and deviations count alike, unless one of them is mostly noise.
+        factors = [
+            (reliability / variance) ** 0.5 if (variance := np.square(own).mean()) > 0 else 0.0
+            for reliability, own in zip(reliabilities, gaps, strict=True)
+        ]
+        gains = np.repeat(factors, d)
+        lengths = np.sqrt(np.square((whole - usual) * gains).sum(axis=1))
+        gains /= _ANCHOR * (np.median(lengths) or lengths.mean() or 1)
+        pooling = cls(centre, scales, usual, np.array(list(map(round_to_8_bits, gains))))
+        return pooling, max(reliabilities)
+
+    @property
+    def width(self) -> int:
+        return len(self.usual) + 1
+
+    def vectors(self, features: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """(sets, width) int16, from prepared features that each count so many times."""
+        sums = _sums(features, sizes, counts, self.centre, self.scales)
+        values = np.column_stack([(_moments(sums) - self.usual) * self.gains, np.ones(len(sums))])
+        # A running sum has one order on every CPU; `sum` does not promise that.
+        values *= LENGTH / np.sqrt(np.cumsum(values * values, axis=1)[:, -1:])
+        return np.rint(values * (sums[:, 0, :1] > 0)).astype(np.int16)
+
+
+def _agreement(one: np.ndarray, other: np.ndarray) -> float:
+    """The share of sets' differences that is no accident of which features they hold."""
+    if len(one) < 2:
+        return 1.0
+    one, other = one - one.mean(axis=0), other - other.mean(axis=0)
+    spread = np.square(one + other).sum()
+    return max(4 * float((one * other).sum() / spread) if spread else 0, _LEAST_RELIABILITY)
+
+
+def _moments(sums: np.ndarray) -> np.ndarray:
+    """The columns' means, and then their deviations."""
+    means, squares = (sums[:, power] / np.maximum(sums[:, 0], 1) for power in (1, 2))
+    return np.hstack([means, np.sqrt(np.maximum(squares - means * means, 0))]) / STEPS
+
+
+def _sums(
+    features: np.ndarray,
+    sizes: np.ndarray,
+    counts: np.ndarray,
+    centre: np.ndarray,
+    scales: np.ndarray,
+) -> np.ndarray:
+    """(sets, 3, d) int64: the sums of each column's scaled values to the powers 0, 1 and 2."""
+    sums, offsets = np.zeros((len(sizes), 3, len(centre)), np.int64), offsets_of(sizes)
+    sums[:, 0] = np.diff(offsets_of(counts)[offsets])[:, None]
+    scaling = read_only(centre), read_only(scales * STEPS)
+    _add_up(as_readable(features), offsets, read_only(counts.astype(np.int64)), *scaling, sums)
+    return sums
+
+
+@compiled
+def _add_up(
+    features: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    centre: np.ndarray,
+    scales: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    whole = len(centre) // _LANES * _LANES
+    for owner in range(len(sums)):
+        for row in range(offsets[owner], offsets[owner + 1]):
+            for column in range(0, whole if counts[row] else 0, _LANES):
+                gaps = simd.load_real(features, (row, column), _LANES) - simd.load(
+                    centre, column, _LANES
+                )
+                once, twice = _powers(gaps * simd.load(scales, column, _LANES), counts[row])
+                simd.store(
+                    sums, (owner, 1, column), once + simd.load(sums, (owner, 1, column), _LANES)
+                )
+                simd.store(
+                    sums, (owner, 2, column), twice + simd.load(sums, (owner, 2, column), _LANES)
+                )
+            for column in range(whole, len(centre)):
+                gap = simd.load_real(features, (row, column), 1) - centre[column]
+                first, second = _powers(gap * scales[column], counts[row])
+                sums[owner, 1, column] += simd.total(first)
+                sums[owner, 2, column] += simd.total(second)
+
+
+@inlined
+def _powers(steps: Any, count: int) -> tuple:
+    within = simd.smaller(simd.larger(steps, -LIMIT * STEPS), LIMIT * STEPS)
+    whole = simd.convert(simd.floor(within + 0.5), np.int64)
+    return whole * count, whole * whole * count

@@ -1,0 +1,130 @@
+"""Cutting a collection into partitions, and signing one."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from dpmk.blocks import offsets_of
+from dpmk.errors import InputError
+from dpmk.pyramid.feature_set import extras_of, with_extras
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.preparation import places_of, rows_under_cap
+from dpmk.pyramid.native.jit import read_only
+from dpmk.pyramid.sets import Sets, name_row, read_finite
+from dpmk.pyramid.signing.counting import count_bins
+from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
+from dpmk.pyramid.signing.weighing import weigh
+
+PARTITION_BYTES = 128 * 2**20
+_VALUES_PREPARED_AT_ONCE = 2**18
+
+
+def working_bytes_per_feature(grids: Grids) -> int:
+    """Reading a feature, and its keys. Stored partitions depend on this."""
+    return 4 * grids.dimension + 8 * grids.n_segments + 64
+
+
+def partition(sizes: np.ndarray, grids: Grids, most_sets: int = MAX_PARTITION_SETS) -> list[range]:
+    """Cut sets into runs with similar numbers of features. None crosses a multiple of `most_sets`.
+
+    So appending sets changes only the last few partitions.
+    """
+    most_features = max(PARTITION_BYTES // working_bytes_per_feature(grids), 1)
+    edges = [0]
+    for start in range(0, len(sizes), most_sets):
+        ends = np.cumsum(sizes[start : start + most_sets])
+        n_parts = -(-ends[-1] // most_features)
+        cuts = np.searchsorted(ends, np.arange(1, n_parts) * ends[-1] // max(n_parts, 1), "right")
+        edges += [*(start + np.unique(cuts[cuts > 0])).tolist(), start + len(ends)]
+    return [range(start, stop) for start, stop in pairwise(edges)]
+
+
+def sign(grids: Grids, sets: Sets, part: range, features: np.ndarray | None = None) -> Signatures:
+    """The signatures of one partition. Pass its `features` if they have been read already."""
+    return weigh(grids, count(grids, sets, part, features))
+
+
+def count(
+    grids: Grids,
+    sets: Sets,
+    part: range,
+    features: np.ndarray | None = None,
+    only: np.ndarray | None = None,
+) -> Signatures:
+    """A partition's counts and pooled vectors, or those of the sets that the mask `only` marks."""
+    if features is None:
+        features = read_finite(sets, part.start, part.stop)
+    sizes, extras = sets.sizes[part.start : part.stop], extras_of(features)
+    if grids.n_coordinates:
+        positions = extras.get("positions", np.empty((0, grids.n_coordinates)))
+        extras["positions"] = places_of(positions, sizes)
+    else:
+        extras.pop("positions", None)
+    features = with_extras(np.asarray(features).reshape(len(features), grids.dimension), **extras)
+    rows, sizes = _rows_to_count(grids, features, sizes, only)
+    features = features if len(rows) == len(features) else features[rows]
+    counts = _whole_weights(grids, features)
+    keys, bad_row = _prepared_keys(grids, features)
+    if bad_row >= 0:
+        raise InputError(
+            f"{name_row(sets, part.start, rows[bad_row])} holds a value too large to bin. Check "
+            "it, or give a larger `finest_side`."
+        )
+    if counts is not None and len(heavy := _too_heavy(grids, counts, sizes)):
+        raise InputError(
+            f"{name_row(sets, part.start, rows[heavy[0]])} brings its set's weights to over "
+            f"{grids.most_mass * (grids.weight_step or 1):,.6g}, far more than those of the sets "
+            "that the kernel was fitted to. Check them, or sample the set with `max_features`."
+        )
+    counted = count_bins(keys, sizes, counts)
+    if not grids.pooling:
+        return counted
+    counts = np.ones(len(features), np.int64) if counts is None else counts
+    pooled = grids.pooling.vectors(grids.preparation.apply(features), sizes, counts)
+    return counted._replace(pooled=read_only(pooled))
+
+
+def _rows_to_count(
+    grids: Grids, features: np.ndarray, sizes: np.ndarray, only: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the wanted sets that have a weight and are under the cap; and how many each has."""
+    only = np.ones(len(sizes), bool) if only is None else only
+    is_counted = only.repeat(sizes)
+    if (weights := extras_of(features).get("weights")) is not None:
+        is_counted &= weights > 0
+    rows = np.flatnonzero(is_counted)
+    sizes = np.diff(rows.searchsorted(offsets_of(sizes)))[only]
+    if (cap := grids.parameters.max_features) and sizes.max() > cap:
+        some = features if len(rows) == len(features) else features[rows]
+        rows = rows[rows_under_cap(some, sizes, cap, grids.parameters.seed)]
+    return rows, grids.capped_sizes(sizes)
+
+
+def _whole_weights(grids: Grids, features: np.ndarray) -> np.ndarray | None:
+    """How many times each feature counts. One without a weight has a weight of 1."""
+    if not grids.weight_step:
+        return None
+    weights = extras_of(features).get("weights", np.ones(len(features)))
+    steps = np.minimum(weights, grids.weight_step * 2 * grids.most_mass) / grids.weight_step
+    return np.maximum(np.rint(steps), 1).astype(np.int64)
+
+
+def _too_heavy(grids: Grids, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    so_far = offsets_of(counts)
+    return np.flatnonzero(
+        so_far[1:] - so_far[offsets_of(sizes)[:-1]].repeat(sizes) > grids.most_mass
+    )
+
+
+def _prepared_keys(grids: Grids, features: np.ndarray) -> tuple[np.ndarray, int]:
+    if not grids.preparation.changes_values:
+        return grids.bin_keys(features)
+    keys = np.empty((grids.n_pyramids, grids.n_levels - 1, len(features)), np.uint64)
+    step = max(_VALUES_PREPARED_AT_ONCE // grids.dimension, 64)
+    for start in range(0, len(features), step):
+        prepared = grids.preparation.apply(features[start : start + step])
+        found, bad_row = grids.bin_keys(prepared)
+        if bad_row >= 0:
+            return keys, start + bad_row
+        keys[..., start : start + step] = found[..., : len(prepared)]
+    return keys, -1

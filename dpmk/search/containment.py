@@ -1,0 +1,107 @@
+"""Scores for a query that is far smaller than a set, as a phrase is beside a page.
+
+A kernel compares whole sets, so it would favour those of the query's own size. Against a much
+larger set, the question is rather how much of the query it contains, beyond what it would contain
+of anything.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dpmk.blocks import offsets_of
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.sample import SampleSize, draw_sample
+from dpmk.pyramid.matching.panels import Panels, build_panels
+from dpmk.pyramid.matching.tiles import Matcher
+from dpmk.pyramid.sets import Sets, as_sets
+from dpmk.pyramid.signing.partitions import sign
+from dpmk.pyramid.signing.signatures import SET_BITS, SET_MASK, Signatures, frozen_signatures
+
+LARGER = 4
+"""Containment counts where a set has this many times the query's features, or more."""
+
+_LEVELS = (0, 1)
+_LIGHT = 0.75  # of a query's mean mass. Lighter bins are common ones, which say little
+_PROBE_FEATURES = 128
+_LEAST_ROOM = 0.05  # so that a set that contains everything scores 0, not 0 / 0
+
+
+class KeyBins(NamedTuple):
+    """Some sets' weightier bins at the two finest levels, each with a mass of 1."""
+
+    signatures: Signatures
+
+    @classmethod
+    def of(cls, grids: Grids, part: Signatures) -> "KeyBins":
+        owners, masses = part.entries & SET_MASK, part.entries >> SET_BITS
+        segments = np.arange(grids.n_segments).repeat(np.diff(part.starts[:, 1]))
+        levels, shape = segments % (grids.n_levels - 1), (len(part.sizes), grids.n_levels - 1)
+        cells = owners * shape[1] + levels
+        means = np.bincount(cells, masses) / np.bincount(cells).clip(1)
+        is_kept = np.isin(levels, _LEVELS) & (masses >= _LIGHT * means[cells])
+        holders = np.diff(offsets_of(is_kept)[offsets_of(part.holders)]).astype(np.uint16)
+        starts = [
+            offsets_of(kept)[edges]
+            for kept, edges in zip((holders > 0, is_kept), part.starts.T, strict=True)
+        ]
+        totals = np.bincount(cells[is_kept], minlength=shape[0] * shape[1]).reshape(shape)
+        fields = part.keys[holders > 0], owners[is_kept] | 1 << SET_BITS, holders[holders > 0]
+        return cls(
+            frozen_signatures(part.sizes, np.column_stack(starts), *fields, totals, part.pooled)
+        )
+
+    def shares_in(self, grids: Grids, others: Panels | Sequence[Signatures]) -> np.ndarray:
+        """(levels, these sets, others): the share of the bins that each other set holds too."""
+        if isinstance(others, Panels):
+            matcher = Matcher(grids, others)
+            found = [matcher.intersections(self.signatures, level) for level in _LEVELS]
+        else:
+            matcher = Matcher(grids, build_panels([self.signatures]))
+            found = [
+                np.vstack([matcher.intersections(part, level) for part in others]).T
+                for level in _LEVELS
+            ]
+        totals = self.signatures.totals[:, _LEVELS].T.clip(1)
+        return np.divide(found, totals[..., None], dtype=np.float32)
+
+
+def draw_probe(grids: Grids, sets: Sets) -> Signatures:
+    """A set of features from all over the collection, which stands for any unrelated query."""
+    seed = grids.parameters.seed
+    sample = draw_sample(sets, seed, _PROBE_FEATURES, SampleSize(n_runs=32, least_sets_per_run=4))
+    rows = sample.rows(_PROBE_FEATURES * bool(len(sample.sizes)), np.random.default_rng(seed))
+    return sign(grids, as_sets([sample.features[rows]]), range(1))
+
+
+def chances_of(grids: Grids, probe: Signatures, part: Signatures) -> np.ndarray:
+    """(sets, levels) float32: the share of an unrelated query that each set would contain."""
+    return KeyBins.of(grids, probe).shares_in(grids, [part])[:, 0].T.copy()
+
+
+def with_containment(
+    grids: Grids,
+    tile: np.ndarray,
+    queries: Signatures,
+    is_larger: np.ndarray,
+    others: Panels | Sequence[Signatures],
+    chances: np.ndarray,
+) -> np.ndarray:
+    """Where `is_larger`, raise a tile's kernel values to the share of the query that is contained.
+
+    The pooled part keeps its share, so that both kinds of score can stand in one ranking.
+    """
+    if not is_larger.any():
+        return tile
+    chances = chances.T[:, None]
+    beyond = KeyBins.of(grids, queries).shares_in(grids, others) - chances
+    contained = (beyond / np.maximum(1 - chances, _LEAST_ROOM)).max(axis=0)
+    if pooling := grids.pooling:
+        parts = [others] if isinstance(others, Panels) else others
+        vectors = queries.pooled, np.concatenate([part.pooled for part in parts])
+        own, other = (np.asarray(side, np.float32) for side in vectors)
+        squares = [np.einsum("ij,ij->i", side, side).clip(1) for side in (own, other)]
+        pooled = (1 + own @ other.T / np.sqrt(np.outer(*squares))) / 2
+        contained += pooling.share * (pooled - contained)
+    return np.where(is_larger & (contained > tile), contained, tile)

@@ -1,0 +1,87 @@
+"""A search's scores: the kernel's values, as a metric or containment changes them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dpmk.metric.applying import Metric
+from dpmk.pyramid.matching.panels import Panels, build_panels
+from dpmk.pyramid.matching.tiles import Matcher
+from dpmk.pyramid.signing.by_set import SetSignature, regroup
+from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.search.containment import LARGER, with_containment
+from dpmk.storage.index import Catalogue
+
+_MOST_BYTES_KEPT = 2**28
+
+
+class Queries(NamedTuple):
+    """One partition of query sets, and under a metric their embeddings."""
+
+    signatures: Signatures
+    embeddings: np.ndarray | None
+    seen: np.ndarray  # which of them the metric learned from
+    sizes: np.ndarray | None  # their features, unless each is to be compared as a whole
+
+    @classmethod
+    def of(
+        cls, signatures: Signatures, metric: Metric | None, sizes: np.ndarray | None = None
+    ) -> "Queries":
+        if metric is None:
+            return cls(signatures, None, np.zeros(len(signatures.sizes), bool), sizes)
+        return cls(signatures, *metric.embed([signatures]), sizes)
+
+    @property
+    def n_sets(self) -> int:
+        return len(self.signatures.sizes)
+
+    def one(self, row: int, signature: SetSignature) -> "Queries":
+        if self.n_sets == 1:
+            return self
+        own = (None if values is None else values[row : row + 1] for values in self[1:])
+        return Queries(*regroup([signature]), *own)  # type: ignore[arg-type]
+
+
+class Scorer:
+    def __init__(self, catalogue: Catalogue, metric: Metric | None) -> None:
+        self._catalogue, self._grids, self._metric = catalogue, catalogue.recipe.grids, metric
+        self._tables: dict[str, np.ndarray] = {}
+
+    def scores(
+        self, queries: Queries, others: Panels | Sequence[Signatures], positions: slice | np.ndarray
+    ) -> np.ndarray:
+        """The queries against the indexed sets at these positions.
+
+        Panels that would serve only a few queries are not worth building. Give the sets'
+        signatures instead, and the queries get the panels.
+        """
+        if isinstance(others, Panels):
+            tile = Matcher(self._grids, others).values(queries.signatures)
+        else:
+            matcher = Matcher(self._grids, build_panels([queries.signatures]))
+            tile = np.vstack([matcher.values(part) for part in others]).T.copy()
+        if self._metric and queries.embeddings is not None:
+            embeddings = self._rows("embeddings", positions)
+            return self._metric.map.scores(tile, queries.embeddings, embeddings)
+        if self._catalogue.recipe.probe and queries.sizes is not None:
+            own = queries.sizes[:, None]
+            is_larger = (self._catalogue.columns["sizes"][positions] >= LARGER * own) & (own > 0)
+            chances = self._rows("chances", positions)
+            return with_containment(
+                self._grids, tile, queries.signatures, is_larger, others, chances
+            )
+        return tile
+
+    def _rows(self, name: str, positions: slice | np.ndarray) -> np.ndarray:
+        """A scan reads a very large table as it goes."""
+        catalogue, published = self._catalogue, self._catalogue.published
+        if name not in self._tables:
+            n_bytes = sum(published.manifest[blob]["bytes"] for blob in published.names(name))
+            if isinstance(positions, slice) and n_bytes > _MOST_BYTES_KEPT:
+                ends = catalogue.signatures.partition_of(
+                    np.array([positions.start, positions.stop])
+                )
+                return catalogue.table(name, slice(*ends))
+            self._tables[name] = catalogue.table(name)
+        return self._tables[name][positions]
