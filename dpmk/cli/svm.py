@@ -136,7 +136,7 @@ def _open_sources(grams: list[str] | None, store: Text, cluster: Cluster) -> lis
     from dpmk.storage.results.gram import open_result
 
     if bool(grams) == (store is not None):
-        raise InputError("Give either --store or --gram.")
+        raise InputError("Give either --gram or --store.")
     if store is not None:
         return [dpmk.open_store(store)]
     if cluster.scheduler or cluster.scheduler_file:

@@ -19,6 +19,7 @@ LABEL_WEIGHTED = "bins weighted by the labels"
 
 _POOLED_SHARES = {HALF_POOLED: 1 / 2, POOLED: 15 / 16}
 _MOST_CLASSES_WEIGHTED = 32
+_FEW_FEATURES, _COLUMNS_FOR_FEW = 2**13, 16
 _FEWEST_TREES, _MOST_TREES, _VALUES_TIMES_TREES = 10, 40, 2**29
 
 
@@ -27,13 +28,16 @@ def binnings(
 ) -> list[Grids]:
     """The auto kernel's grids. Sets with positions get them both with and without.
 
-    A small collection can afford more trees. No model gains from the level of signs.
+    A small collection can afford more trees. On very few features they would all be alike, so
+    each then sees only some columns. No model gains from the level of signs.
     """
     n_values = max(int(sets.sizes.sum()) * sets.dimension, 1)
     n_trees = int(np.clip(_VALUES_TIMES_TREES // n_values, _FEWEST_TREES, _MOST_TREES))
     wanted = AutoParameters(
         n_pyramids=n_trees, n_levels=DEPTH + 1, seed=seed, max_features=max_features
     )
+    if sets.sizes.sum() < _FEW_FEATURES:
+        wanted = replace(wanted, n_columns=_COLUMNS_FOR_FEW)
     first = fit_grids(wanted, sets, among)
     if not sets.n_coordinates:
         return [first]
@@ -58,8 +62,7 @@ def candidates(
 
 
 def _pooled(grids: Grids, name: str) -> Grids:
-    """The fourth power lets a machine follow the means as closely as an RBF kernel would."""
     assert grids.pooling
     share = _POOLED_SHARES[name]
-    pooling = replace(grids.pooling, share=share, power=4)
+    pooling = replace(grids.pooling, share=share, is_sharp=True)
     return replace(grids, parameters=replace(grids.parameters, pooling=share), pooling=pooling)

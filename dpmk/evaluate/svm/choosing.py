@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from dpmk.evaluate.svm.kernels import Kernel
+from dpmk.evaluate.svm.machines import clearly_best
 from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.probabilities import calibrate
 from dpmk.evaluate.svm.splits import Fold, inner_folds
@@ -18,7 +19,7 @@ from dpmk.evaluate.svm.splits import Fold, inner_folds
 CLEARLY = 2.0
 """Standard errors by which a kernel must beat the usual one. Less is mostly luck."""
 
-PENALTIES = (0.3, 0.03)  # in units of the sets' variance in the kernel's space
+PENALTIES = (0.3, 0.02)  # in units of the sets' variance in the kernel's space
 _FOLDS, _ENOUGH_TESTED = 5, 500
 _INTERCEPT = 10.0  # added to the kernel, in the same units
 
@@ -35,34 +36,19 @@ def choose_kernel(
     train: np.ndarray,
     seed: int,
     margin: float = 0.0,
-    penalties: Sequence[float] = PENALTIES,
 ) -> Choice:
     """The best on the `sample`'s training sets that beats the first by `margin` standard errors."""
     folds = inner_folds(outcome, np.intersect1d(sample, train), seed, _FOLDS, _ENOUGH_TESTED)
     if not folds:
-        return Choice(kernels[0], penalties[0])
-    groups = np.unique(
-        outcome.groups[np.concatenate([f.test for f in folds])], return_inverse=True
-    )[1]
-    choices, losses = [], []
-    for kernel in kernels:
-        tried = _losses(kernel, outcome, sample, folds, penalties)
-        best = int(np.argmin(tried.sum(axis=1)))
-        choices.append(Choice(kernel, penalties[best]))
-        losses.append(np.bincount(groups, tried[best]))
-    gains = losses[0] - np.array(losses)
-    errors = gains.std(axis=1) / np.sqrt(max(gains.shape[1] - 1, 1))
-    means = gains.mean(axis=1)
-    return choices[int(np.argmax(np.where(means > margin * errors, means, 0)))]
+        return Choice(kernels[0], PENALTIES[0])
+    losses = np.array([_losses(kernel, outcome, sample, folds) for kernel in kernels])
+    penalties = losses.sum(axis=2).argmin(axis=1)
+    groups = outcome.groups[np.concatenate([fold.test for fold in folds])]
+    best = clearly_best(-losses[np.arange(len(kernels)), penalties], groups, 0, margin)
+    return Choice(kernels[best], PENALTIES[penalties[best]])
 
 
-def _losses(
-    kernel: Kernel,
-    outcome: Outcome,
-    sample: np.ndarray,
-    folds: list[Fold],
-    penalties: Sequence[float],
-) -> np.ndarray:
+def _losses(kernel: Kernel, outcome: Outcome, sample: np.ndarray, folds: list[Fold]) -> np.ndarray:
     """(penalties, tested sets): squared errors, of a quantity or of the classes' probabilities."""
     targets = outcome.targets[sample]
     if outcome.classes is None:
@@ -74,7 +60,7 @@ def _losses(
     for fold in folds:
         train, test = sample.searchsorted(fold.train), sample.searchsorted(fold.test)
         matrix = kernel.fitted(fold.train).square(sample)
-        answers.append(_ridge(matrix, goals, train, test, penalties))
+        answers.append(_ridge(matrix, goals, train, test))
         tested.append(test)
     every, sets = np.concatenate(answers, axis=1), np.concatenate(tested)
     if outcome.classes is not None:
@@ -83,11 +69,7 @@ def _losses(
 
 
 def _ridge(
-    matrix: np.ndarray,
-    goals: np.ndarray,
-    train: np.ndarray,
-    test: np.ndarray,
-    penalties: Sequence[float],
+    matrix: np.ndarray, goals: np.ndarray, train: np.ndarray, test: np.ndarray
 ) -> np.ndarray:
     """(penalties, test, outputs)."""
     columns = matrix.take(train, axis=1)
@@ -95,7 +77,7 @@ def _ridge(
     usual = goals[train].mean(axis=0)
     spread = max(own.diagonal().mean() - own.mean(), 1e-5 * own.diagonal().mean(), 1e-30)
     answers = []
-    for penalty in penalties:
+    for penalty in PENALTIES:
         system = own + _INTERCEPT * spread
         system.flat[:: len(own) + 1] += penalty * spread
         try:

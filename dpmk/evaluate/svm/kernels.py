@@ -73,7 +73,7 @@ class StoredKernel(Kernel):
 
 @dataclass(eq=False)
 class MeanKernel(Kernel):
-    """exp(-sharpness * squared distance) between vectors whose usual squared distance is 1."""
+    """exp(-sharpness * squared distance) between the sets' vectors."""
 
     name: str
     vectors: np.ndarray
@@ -90,14 +90,16 @@ class MeanKernel(Kernel):
 
 
 def mean_kernels(means: np.ndarray, sample: np.ndarray) -> Sequence[Kernel]:
-    """The pooling baseline: RBF kernels of three widths on the sets' means."""
+    """The pooling baseline: RBF kernels of three widths on the means, scaled in two ways."""
     some = Sample(means[sample], np.ones(len(sample), np.int64))
-    vectors = scaled(means, *choose_scaling(some, np.random.default_rng(0)))
-    few = vectors[sample[:: len(sample) // 256 + 1]]
-    distances = _squared_distances(few, few)
-    if len(apart := distances[distances > 1e-9]):
-        vectors /= np.sqrt(np.median(apart))
-    return [MeanKernel("mean pooling", vectors, sharpness) for sharpness in (1, 0.25, 4)]
+    usual = scaled(means, *choose_scaling(some, np.random.default_rng(0)))
+    spreads, kernels = usual[sample].std(axis=0), []
+    for vectors in (usual, usual / np.where(spreads > 1e-6, spreads, 1)):
+        few = vectors[sample[:: len(sample) // 256 + 1]]
+        distances = _squared_distances(few, few)
+        unit = float(np.median(apart)) if len(apart := distances[distances > 1e-9]) else 1.0
+        kernels += [MeanKernel("mean pooling", vectors, each / unit) for each in (1, 0.25, 4)]
+    return kernels
 
 
 def _squared_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -23,7 +23,8 @@ EPSILON = 0.1
 """Errors that regression ignores, in standard deviations of the outcome."""
 
 _C_STEPS = (0.1, 1.0, 10.0, 100.0)
-_PREFERENCE = (2, 1, 3, 0)  # among steps that validate equally well
+_USUAL_STEP = 2
+_CLEARLY = 1.5  # standard errors by which another C must beat the usual one
 
 
 class Machine(NamedTuple):
@@ -72,27 +73,28 @@ class Learner(ABC):
         paths = [(self.fit(fold.train, costs), fold.test) for fold in folds]
         tested = np.concatenate([train[:0], *(fold.test for fold in folds)])
         n_outputs = len(self.class_weights) if len(self.class_weights) > 2 else 1
-        merits, found = np.full(len(costs), -np.inf), []
+        merits, found = [], []
         for step in range(len(costs)):
             pieces = [self.scores(next(path), test) for path, test in paths]
             found.append(np.concatenate([np.empty((0, n_outputs)), *pieces]))
-            merits[step] = self._merit(found[-1], tested, train)
-            if step >= _PREFERENCE[0] and merits[step] <= merits[step - 1]:
+            merits.append(self._merits(found[-1], tested, train))
+            if step >= _USUAL_STEP and merits[-1].sum() <= merits[-2].sum():
                 break  # past the peak, and the largest C takes the longest
-        best = 0 if cost else max(_PREFERENCE, key=lambda step: merits[step])
+        usual = 0 if cost else _USUAL_STEP
+        best = clearly_best(np.array(merits), outcome.groups[tested], usual, _CLEARLY)
         if outcome.classes is None:
             return Tuning(costs[best], None)
         is_weighted = self.is_balanced or bool(np.ptp(self.class_weights))
         return Tuning(costs[best], calibrate(found[best], outcome.targets[tested], is_weighted))
 
-    def _merit(self, scores: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
+    def _merits(self, scores: np.ndarray, test: np.ndarray, train: np.ndarray) -> np.ndarray:
         targets = self.outcome.targets
         if self.outcome.classes is None:
-            return -np.square(scores[:, 0] - targets[test]).sum()
+            return -np.square(scores[:, 0] - targets[test])
         weights = self.class_weights[targets[test]]
         if self.is_balanced:
             weights = 1 / np.bincount(targets[train])[targets[test]]
-        return weights @ (decide(scores) == targets[test])
+        return weights * (decide(scores) == targets[test])
 
     def problems(self, train: np.ndarray) -> Iterator[Problem]:
         """What each output should learn of the training sets."""
@@ -113,6 +115,17 @@ class Learner(ABC):
         """The mean and deviation that standardise a quantity, so that its unit does not matter."""
         targets = self.outcome.targets[train]
         return (targets.mean(), targets.std() or 1.0) if self.outcome.classes is None else (0, 1)
+
+
+def clearly_best(merits: np.ndarray, groups: np.ndarray, usual: int, margin: float) -> int:
+    """The best row of `merits` (options, sets) that beats the usual by `margin` standard errors."""
+    if not len(groups):
+        return usual
+    groups = np.unique(groups, return_inverse=True)[1]
+    gains = np.array([np.bincount(groups, own - merits[usual]) for own in merits])
+    means, errors = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(max(gains.shape[1] - 1, 1))
+    is_better = means > margin * errors
+    return int(np.argmax(means * is_better)) if is_better.any() else usual
 
 
 class Refitting(Learner):

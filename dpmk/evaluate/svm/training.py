@@ -35,7 +35,7 @@ if TYPE_CHECKING:  # this loads Dask, which validation on a Gram does not need
     from dpmk.cluster.connect import ClientLike
 
 _BYTES_PER_SCORE = 64  # with its goals, weights, probability and copies
-_BASELINE_PENALTIES = (0.3, 0.03, 0.003)
+_MOST_SCORES_TUNED = 20_000
 
 
 class Trained(NamedTuple):
@@ -126,10 +126,12 @@ class Training:
 
     def baseline_scores(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         """Those of the same kind of machine, on an RBF kernel of the sets' means."""
-        among = self._mean_kernels, self.outcome, self._sample, train, self.seed
-        kernel, penalty = choose_kernel(*among, penalties=_BASELINE_PENALTIES)
-        learner = self._learner(kernel)
-        cost = 1 / (2 * penalty * max(learner.spread, 1e-3))  # what that penalty is to an SVM
+        choice = choose_kernel(self._mean_kernels, self.outcome, self._sample, train, self.seed)
+        learner = self._learner(choice.kernel)
+        if len(train) * max(len(learner.class_weights), 1) <= _MOST_SCORES_TUNED:
+            cost = learner.tune(train, self.seed).cost
+        else:  # the C that matches the best ridge's penalty, which spares most of the time
+            cost = 1 / (2 * choice.penalty * max(learner.spread, 1e-3))
         return learner.scores(next(learner.fit(train, [cost])), test)
 
     def model(self) -> Model:

@@ -39,10 +39,14 @@ class AutoParameters(KernelParameters):
     rarity: float = 2.0
     pooling: float | str = "auto"
     use_positions: bool | None = None
+    n_columns: int | None = None
+    """Grow each tree on this many random columns."""
 
     def __post_init__(self) -> None:
         self._check_whole("n_levels", "The number of levels", DEPTH + 1, DEPTH + 2)
         super().__post_init__()
+        if self.n_columns is not None:
+            self._check_whole("n_columns", "The number of columns", 1, 2**31 - 1)
         if self.use_positions not in (None, True, False):
             raise InputError("`use_positions` must be True, False or None.")
         self._set("use_positions", None if self.use_positions is None else bool(self.use_positions))
@@ -68,11 +72,16 @@ class AutoGrids(ForestGrids):
         centre, scales = choose_scaling(sample, rng)
         place_scales = _choose_place_scales(parameters.use_positions, sample, centre, scales, rng)
 
+        if len(sample.sizes):  # or a few large sets would get most of the bins
+            sample = sample.thinned(int(2 * np.median(sample.sizes)), rng)
+
         def grow() -> Tree:
             members = draw_members(len(sample.features), BRANCHING**DEPTH, rng)
             members = members[: max(MOST_VALUES // len(centre), LEAST_MEMBERS)]
-            points = Points.of(_points_of(sample.features[members], centre, scales, place_scales))
-            return grow_tree(points, np.arange(len(members)), BRANCHING, DEPTH)
+            points = _points_of(sample.features[members], centre, scales, place_scales)
+            if parameters.n_columns:  # a column in which all centres are alike decides nothing
+                points[:, rng.permutation(len(centre))[parameters.n_columns :]] = 0
+            return grow_tree(Points.of(points), np.arange(len(members)), BRANCHING, DEPTH)
 
         forest = join_trees((grow() for _ in range(n_trees)), n_trees, np.float16)
         width = len(centre) + len(place_scales)

@@ -14,7 +14,7 @@ from dpmk.pyramid.native.jit import as_readable, compiled, inlined, read_only
 
 LENGTH = 2048  # so that float32 holds each partial sum of a dot product exactly
 STEPS = 4096  # in a spread; features are rounded to these, so that their order cannot matter
-_ANCHOR = 0.5  # of a usual vector's length
+_DEVIATIONS = 0.5  # how much they count beside the means
 _LEAST_RELIABILITY = 0.02
 _LANES = 8
 
@@ -23,8 +23,9 @@ _LANES = 8
 class Pooling:
     """A set's vector is its columns' means and deviations, each less its usual value, and 1.
 
-    The 1 keeps a set that is near the usual from pointing in a direction that is only noise. The
-    kernel gives `share` of its weight to ((1 + cosine) / 2) ** power.
+    The 1 is about as long as the rest. It keeps a set that is near the usual from pointing in a
+    direction that is only noise. The kernel gives `share` of its weight to (1 + cosine) / 2 or, if
+    `is_sharp`, to (2 - cosine) ** -4, which falls off as an RBF kernel does.
     """
 
     centre: np.ndarray  # (d,)
@@ -32,7 +33,7 @@ class Pooling:
     usual: np.ndarray  # (2 * d,)
     gains: np.ndarray  # (2 * d,)
     share: float = 0.0
-    power: int = 1
+    is_sharp: bool = False
 
     @classmethod
     def fit(cls, sample: Sample, rng: np.random.Generator) -> tuple["Pooling", float]:
@@ -52,20 +53,16 @@ class Pooling:
         reliabilities = [_agreement(*pair) for pair in halves]
         usual = whole.mean(axis=0)
         gaps = np.hsplit(whole - usual, 2)
-        # Means and deviations count alike, unless one of them is mostly noise.
+        # Means or deviations that are mostly noise count for less.
         factors = [
             (reliability / variance) ** 0.5 if (variance := np.square(own).mean()) > 0 else 0.0
             for reliability, own in zip(reliabilities, gaps, strict=True)
         ]
-        gains = np.repeat(factors, d)
+        gains = np.repeat([factors[0], factors[1] * _DEVIATIONS], d)
         lengths = np.sqrt(np.square((whole - usual) * gains).sum(axis=1))
-        gains /= _ANCHOR * (np.median(lengths) or lengths.mean() or 1)
+        gains /= np.median(lengths) or lengths.mean() or 1
         pooling = cls(centre, scales, usual, np.array(list(map(round_to_8_bits, gains))))
         return pooling, max(reliabilities)
-
-    @property
-    def width(self) -> int:
-        return len(self.usual) + 1
 
     def vectors(self, features: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """(sets, width) int16, from prepared features that each count so many times."""

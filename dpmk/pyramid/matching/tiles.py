@@ -71,7 +71,7 @@ class Matcher:
         divisor = 0.0 if grids.parameters.normalize else grids.n_pyramids / grids.mass_unit
         pooled, blend = rows.pooled.astype(np.float32), (np.empty((0, 0), np.float32), 0.0, False)
         if pooling := grids.pooling:
-            blend = pooled @ self._panels.pooled[:n_columns].T, pooling.share, pooling.power > 1
+            blend = pooled @ self._panels.pooled[:n_columns].T, pooling.share, pooling.is_sharp
         sides = _own_values(grids, rows.sizes, rows.totals, pooled), self._columns
         values, top = np.empty(n_columns, out.dtype), grids.level_values[-1]
         _finish(matches, unit, earlier, sides, top, divisor, blend, values, out)
@@ -242,10 +242,11 @@ def _finish(
 
 @inlined
 def _pooled(product: float, square: float, other_square: float, is_sharp: bool) -> float:
-    """(1 + cosine) / 2, or its fourth power. Only an empty set's vector has no length."""
     lengths = np.sqrt(square * other_square)
-    value = (1 + product / lengths) / 2 if lengths else np.float64(square == other_square)
-    return (value * value) * (value * value) if is_sharp else value
+    cosine = product / lengths
+    gap = (2 - cosine) * (2 - cosine)
+    value = 1 / (gap * gap) if is_sharp else (1 + cosine) / 2
+    return value if lengths else np.float64(square == other_square)  # an empty set has no length
 
 
 def transpose_into(source: np.ndarray, out: np.ndarray) -> None:
