@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dpmk import FeatureSet
+
 
 def clustered_sets(n_sets, seed=0, dimension=6, most=30, n_classes=3):
     """Ragged sets, one of them empty, whose features gather around their class's few centres."""
@@ -13,6 +15,11 @@ def clustered_sets(n_sets, seed=0, dimension=6, most=30, n_classes=3):
         around = centres[position % n_classes][rng.integers(4, size=size)]
         sets.append((around + rng.normal(size=around.shape) * 0.4).astype(np.float32))
     return sets
+
+
+def with_places_and_weights(sets, seed=0):
+    rng = np.random.default_rng(seed)
+    return [FeatureSet(own, rng.random((len(own), 2)), rng.random(len(own))) for own in sets]
 
 
 def labels_of(n_sets, n_classes=3):

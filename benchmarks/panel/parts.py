@@ -33,9 +33,13 @@ def _validate(study: Study, name: str, seed: int, **options: Any) -> dict[str, A
     }
 
 
-def _ours(study: Study, name: str, **options: Any) -> list[dict[str, Any]]:
-    measure = functools.partial(_validate, study, name, **options)
-    return [study.once(["svm", name, seed], measure, seed) for seed in study.seeds]
+def _seeds(study: Study, name: str) -> range:
+    """Accuracy on a hundred bags varies much from seed to seed, and they are quick."""
+    return range(len(study.seeds) * (3 if name in CLASSIFIED[:4] else 1))
+
+
+def _ours(study: Study, name: str) -> list[dict[str, Any]]:
+    return [study.once(["svm", name, s], _validate, study, name, s) for s in _seeds(study, name)]
 
 
 def report_classes(study: Study, names: tuple[str, ...] = CLASSIFIED) -> None:
@@ -52,7 +56,9 @@ def report_classes(study: Study, names: tuple[str, ...] = CLASSIFIED) -> None:
         rows["dpmk"].append(mean_of(runs, "accuracy"))
         rows["dpmk's baseline"].append(mean_of([run["baseline"] for run in runs], "accuracy"))
         for title in RIVALS:
-            found = [study.once([title, name, s], rival, name, title, s) for s in study.seeds]
+            found = [
+                study.once([title, name, s], rival, name, title, s) for s in _seeds(study, name)
+            ]
             rows[title].append(float(np.mean(found)))
     cells = [
         [title, *(f"{100 * v:.1f}" for v in (*row, np.mean(row)))] for title, row in rows.items()

@@ -131,10 +131,12 @@ def _pooled_share(
         return 1 / 16
     chosen = np.unique(np.linspace(0, n_sets - 1, MAX_PARTITION_SETS // 2).astype(int))
     pairs, plain = np.triu_indices(len(chosen), 1), replace(grids, weight_step=None)
-    weighed = [weigh(plain, part) for part in select(counted, chosen)]
-    of_pyramids = Columns(plain, weighed).gram()[pairs].std()
-    ones = np.ones(len(sample.features), np.int64)
-    vectors = pooling.vectors(sample.features, sample.sizes, ones)[chosen].astype(np.float64)
+    moments = pooling.moments(
+        sample.features, sample.sizes, np.ones(len(sample.features), np.int64)
+    )
+    (part,), moments = select(counted, chosen), moments[chosen]
+    of_pyramids = Columns(plain, [weigh(plain, part, moments)]).gram()[pairs].std()
+    vectors = pooling.vectors(moments).astype(np.float64)
     of_pooling = (vectors @ vectors.T)[pairs].std() / (2 * LENGTH**2)
     odds = POOLED_SPREAD * reliability**0.5 * of_pyramids / of_pooling if of_pooling else 0.0
     return round_to_8_bits(min(odds / (1 + odds), MOST_POOLED_SHARE))

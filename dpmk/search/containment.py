@@ -23,7 +23,7 @@ LARGER = 4
 """Containment counts where a set has this many times the query's features, or more."""
 
 _LEVELS = (0, 1)
-_LIGHT = 0.75  # of a query's mean mass. Lighter bins are common ones, which say little
+_LIGHT = 0.25  # of a query's mean mass. Lighter bins are common ones, which say little
 _PROBE_FEATURES = 128
 _LEAST_ROOM = 0.05  # so that a set that contains everything scores 0, not 0 / 0
 

@@ -23,11 +23,12 @@ def model(tmp_path_factory):
 def test_standard_output_is_only_the_table_and_its_text_is_no_formula(cli, model):
     store = write_noisy_store("new", 12, seed=1, ids=[f"@{i}" for i in range(12)], labels=None)
     header, *rows = csv.reader(cli("predict", "--model", model, "--store", "new").out.splitlines())
-    assert header == ["id", "predicted", "score_007", "score_=cmd()", "score_cow"]
+    assert header[:5] == ["id", "predicted", "score_007", "score_=cmd()", "score_cow"]
+    assert header[5:] == ["probability_007", "probability_=cmd()", "probability_cow"]
     expected = [label.replace("=", "'=") for label in open_model(model).predict(store)]
     assert [row[:2] for row in rows] == [[f"'@{i}", label] for i, label in enumerate(expected)]
     assert "'=cmd()" in expected
-    scores = np.array([row[2:] for row in rows], float)
+    scores = np.array([row[2:5] for row in rows], float)
     assert scores == pytest.approx(open_model(model).decision_function(store))
 
 

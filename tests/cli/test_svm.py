@@ -1,4 +1,5 @@
 import csv
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,38 @@ def test_a_continuous_outcome_from_a_table_is_regressed(cli, gram):
     Path("y.csv").write_text("id,dose\n" + "\n".join(f"s0-{i},{i % 3 + i / 99}" for i in range(50)))
     outcome = cli("svm", "--gram", gram.location, "--labels", "y.csv", "--C", 1)
     assert "R squared" in outcome.out and "10 without a label" in outcome.out
+
+
+def test_scores_stand_beside_pooling_and_chance_and_the_advice_runs(cli, gram):
+    files = "--roc", "roc.svg", "--group-out", "groups.csv"
+    result = cli("svm", "--gram", gram.location, "--folds", 3, *files, "--json").json
+    assert result["interval"]["accuracy"][0] < result["accuracy"] < result["baseline"]["accuracy"]
+    assert (result["chance"]["auroc"], len(result["per_group"])) == (0.5, 12)
+    assert "Mean pooling" in Path("roc.svg").read_text()
+    assert len(Path("groups.csv").read_text().splitlines()) == 13
+    advised = cli(*shlex.split(result["advice"])[1:], "--json").json
+    assert advised["baseline"] == result["baseline"] and advised["accuracy"] > result["accuracy"]
+    assert sum(advised["chosen"].values()) == 3
+
+
+def test_no_gram_of_several_is_ignored(cli, gram):
+    blind = dpmk.compute_gram(gram.header["store"], "blind", small_kernel(finest_side=1e-9))
+    outcome = cli("svm", "--gram", gram.location, "--gram", blind.location, "--json")
+    assert outcome.json["chosen"] == {str(gram.location): 5}
+
+
+@pytest.mark.parametrize("header", ["id,split", "id,outcome,split"])
+def test_a_table_gives_the_split(cli, gram, header):
+    rows = [
+        (f"s0-{n}", *[str(n % 3)] * ("outcome" in header), "test" if n % 12 > 8 else "train")
+        for n in range(60)
+    ]
+    Path("t.csv").write_text("\n".join([header, *map(",".join, rows)]))
+    result = cli(
+        "svm", "--gram", gram.location, "--labels", "t.csv", "--split-column", "split", "--json"
+    )
+    assert [(fold["n_train"], fold["n_test"]) for fold in result.json["folds"]] == [(45, 15)]
+    assert len(result.json["classes"]) == 3
 
 
 def test_a_store_is_trained_on_through_landmarks(cli, gram):

@@ -65,7 +65,8 @@ def test_a_landmark_model_scores_as_its_machine_did(request, store, tmp_path, so
     labels = ["" if i % 4 == 0 else label for i, label in enumerate(store.labels)]
     training = Training(request.getfixturevalue(source), labels, landmarks=25, C=3)
     every = np.arange(len(training.outcome))
-    expected = training.learner.scores(training.fit(every)[0], every)
+    learner, machine, _ = training.fit(every)
+    expected = learner.scores(machine, every)
     training.model().save(tmp_path / "m")
     found = predict(tmp_path / "m", store)
     assert found.scores[training.outcome.rows] == pytest.approx(expected, abs=1e-4)

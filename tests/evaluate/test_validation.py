@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -35,14 +37,16 @@ def test_out_of_fold_scores_and_measures_are_scikit_learns(gram):
 @pytest.mark.parametrize("landmarks", [None, 30])
 def test_a_folds_test_labels_have_no_say_in_its_machine(gram, landmarks):
     train, other = np.arange(60), np.where(np.arange(90) < 60, gram.labels, "ant")
-    (one, one_c), (two, two_c) = (
+    (_, one, one_tuning), (_, two, two_tuning) = (
         Training(gram, labels, landmarks=landmarks).fit(train) for labels in (None, other)
     )
-    assert one_c == two_c and np.array_equal(one.coefficients, two.coefficients)
+    assert one_tuning.cost == two_tuning.cost
+    assert one_tuning.calibration.slope == two_tuning.calibration.slope
+    assert np.array_equal(one.coefficients, two.coefficients)
 
 
 def test_each_c_on_the_way_gives_the_machine_that_it_gives_alone(gram):
-    learner, train = Training(gram).learner, np.arange(70)
+    learner, train = Training(gram, C=1).fit(np.arange(70)).learner, np.arange(70)
     costs = [0.1, 10, 1e3, 1e5]
     for cost, machine in zip(costs, learner.fit(train, costs), strict=True):
         alone = next(learner.fit(train, [cost]))
@@ -59,9 +63,9 @@ def test_c_follows_the_kernels_scale(gram, tmp_path):
     assert found.accuracy == expected.accuracy
 
 
-def test_copies_within_a_group_do_not_leak(tmp_path):
+def test_near_copies_within_a_group_do_not_leak(tmp_path):
     rng = np.random.default_rng(0)
-    sets = np.repeat(rng.normal(size=(40, 10, 4)), 3, axis=0)
+    sets = np.repeat(rng.normal(size=(40, 10, 4)), 3, axis=0) + rng.normal(size=(120, 10, 4)) / 1000
     labels, groups = np.repeat(rng.integers(2, size=40), 3), np.arange(120) // 3
     dpmk.write_store(tmp_path / "s", sets, labels=labels, groups=groups)
     gram = dpmk.compute_gram(tmp_path / "s", kernel=small_kernel())
@@ -102,7 +106,8 @@ def test_the_linear_solver_finds_liblinears_machines(monkeypatch, class_weight):
     features = (rng.normal(size=(1500, 12)) / np.arange(1, 13)).astype(np.float32)
     labels = np.digitize(features @ rng.normal(size=12) + rng.normal(size=1500) / 4, [0, 0.7])
     outcome = outcome_of(Labelling(labels, None), np.zeros(1500, bool), None)
-    learner = LinearLearner(features.copy(), outcome, class_weight, n_threads=2)
+    products = SimpleNamespace(values=lambda rows, columns: features[rows] @ features[columns].T)
+    learner = LinearLearner(products, np.arange(40), outcome, class_weight, n_threads=2)
     found = learner.scores(next(learner.fit(np.arange(1200), [2.0])), np.arange(1200, 1500))
     svm = LinearSVC(C=2, class_weight=class_weight, intercept_scaling=100, tol=1e-8)
     expected = OneVsRestClassifier(svm).fit(features[:1200], labels[:1200])
@@ -146,13 +151,3 @@ def test_results_that_are_not_square_matrices_are_refused(rectangle, top_five):
     for result, cure in ((rectangle, "`predict`"), (top_five, "Compute the whole matrix")):
         with pytest.raises(dpmk.InputError, match=cure):
             cross_validate_svm(result)
-
-
-def test_copies_that_a_split_could_part_are_reported(store, tmp_path, notes):
-    sets = [store[position] for position in (0, 1, 2, 2, 3, 4, 5, 0)]  # set 2 is empty
-    dpmk.write_store(tmp_path / "copies.zarr", sets, labels=[0, 1] * 4)
-    gram = dpmk.compute_gram(tmp_path / "copies.zarr", kernel=small_kernel())
-    dpmk.cross_validate_svm(gram, groups=[0, 1, 2, 3, 4, 5, 6, 0], folds=2, C=1)
-    assert "copies" not in notes.text
-    dpmk.cross_validate_svm(gram, folds=2, C=1)
-    assert "1 set(s) are copies of others, as 7 is of 0" in notes.text

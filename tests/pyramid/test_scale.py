@@ -115,6 +115,45 @@ def test_chunks_do_not_change_the_grids(kernel, tmp_path):
 def test_the_sample_is_bounded_and_spans_the_collection(monkeypatch):
     monkeypatch.setattr(sample, "MOST_VALUES", 2**14)
     sets = as_sets([np.full((5000, 8), position, np.uint8) for position in range(120)])
-    drawn = sample.draw_sample(sets, seed=0, cap=None, n_runs=12)
+    drawn = sample.draw_sample(sets, seed=0, cap=None, size=sample.SampleSize(12))
     assert drawn.features.size <= 2**14
     assert_array_equal(np.unique(drawn.features // 10), np.arange(12))
+
+
+def nearest_accuracy(matrix, labels):
+    np.fill_diagonal(matrix, -1)
+    return np.mean(labels[matrix.argmax(axis=1)] == labels)
+
+
+def descriptors(n_sets=30):
+    """Like SIFT's: many columns, from 0 to about 100."""
+    rng = np.random.default_rng(0)
+    centres = rng.random((3, 40, 32)) * 100
+    return [
+        centres[n % 3][rng.integers(40, size=60)] + rng.normal(size=(60, 32)) * 12
+        for n in range(n_sets)
+    ]
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("n_blanks", "noise"), [(15, 1), (30, 1), (30, 10), (200, 1e-3)])
+def test_blank_features_do_not_shrink_the_side(kernel, n_blanks, noise):
+    rng, sets = np.random.default_rng(1), descriptors()
+    padded = [np.vstack([own, rng.random((n_blanks, 32)) * noise]) for own in sets]
+    assert side_of(padded, kernel) > 0.7 * side_of(sets, kernel)
+    assert nearest_accuracy(kernel().fit_transform(padded), np.arange(30) % 3) > 0.95
+
+
+def test_a_fifth_of_wild_features_are_not_taken_for_the_data():
+    rng, sets = np.random.default_rng(1), descriptors()
+    spoiled = [np.vstack([own, rng.normal(size=(15, 32)) * 1e5]) for own in sets]
+    assert side_of(spoiled) < 1.5 * side_of(sets)
+
+
+@pytest.mark.parametrize("kernel", [dpmk.DAPMK(standardize=True), dpmk.AutoPMK(3)])
+@pytest.mark.parametrize("n_fills", [1, 150])
+def test_fill_values_do_not_flatten_their_column(kernel, n_fills):
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    sets = rng.normal(size=(40, 30, 3)) + 3 * labels[:, None, None] * [1, 0, 0]
+    sets.reshape(-1, 3)[rng.choice(1200, n_fills, replace=False), 0] = -999999
+    assert nearest_accuracy(kernel.fit_transform(sets), labels) == 1

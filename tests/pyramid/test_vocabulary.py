@@ -1,5 +1,4 @@
 import pickle
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,38 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dpmk
-from dpmk.pyramid.grids import vocabulary
+from dpmk.pyramid.grids import forest
 from tests import oracle
 from tests.samples import clustered_sets, labels_of
-
-
-def path_of(grids, feature, node):
-    """A feature's nodes below a root, finest first, by the definition."""
-    gaps = oracle.prepared(grids, feature)
-    point = (np.greater(gaps, 0) if grids.parameters.binarize else gaps * grids.scales).tolist()
-
-    def distance(child):
-        gaps = [x - c for x, c in zip(point, grids.centres[child].tolist(), strict=True)]
-        return oracle.dot(gaps, gaps)
-
-    path = []
-    for _ in range(len(grids.weights) - 1):
-        first, count = grids.children[node].tolist()
-        node = min(range(first, first + count), key=distance, default=node)
-        path.append(node)
-    return [*path[::-1], "top"]
-
-
-def slow_matrix(grids, sets):
-    def pyramid(features, root):
-        paths = [path_of(grids, feature, root) for feature in features]
-        return [Counter(path[level] for path in paths) for level in range(len(grids.weights))]
-
-    matrices = []
-    for root in grids.roots.tolist():
-        pyramids = [pyramid(features, root) for features in sets]
-        matrices.append([[oracle.match(x, y, grids.weights) for y in pyramids] for x in pyramids])
-    return np.mean(matrices, axis=0)
 
 
 @settings(max_examples=60)
@@ -57,7 +27,7 @@ def test_the_fast_path_agrees_with_the_definition(data):
     balance = 0 if flags["binarize"] else draw(st.sampled_from([0, 0.3, 1]))
     kernel = dpmk.VocabularyPMK(*shape, normalize=False, balance=balance, **flags)
     matrix = kernel.fit_transform(sets)
-    assert_allclose(matrix, slow_matrix(kernel.grids_, sets), rtol=1e-13)
+    assert_allclose(matrix, oracle.kernel_matrix(kernel.grids_, sets, sets, False), rtol=1e-13)
     assert_array_equal(kernel.transform(sets[::-1]), matrix[::-1])
     assert np.linalg.eigvalsh(matrix).min() > -1e-10 * matrix.max()
 
@@ -71,7 +41,7 @@ def test_near_ties_fall_where_float64_puts_them(reach):
     aside = rng.normal(size=(200, 40)) * reach
     aside -= np.outer(aside @ axis + rng.normal(size=200) * 1e-9 * reach, axis)
     features = ((one + other) / 2 + aside) / grids.scales + grids.centre
-    expected = [path_of(grids, feature, 0)[0] for feature in features]
+    expected = [oracle.bins_of(grids, feature, (), 0)[0] for feature in features]
     assert len(set(expected)) == (2 if reach < 1e20 else 1)  # so far off, float64 ties too
     assert_array_equal(grids.bin_keys(features)[0][0, 0], expected)
 
@@ -80,7 +50,7 @@ def test_batches_threads_and_pickling_change_nothing(monkeypatch):
     sets = clustered_sets(300, most=120)
     kernel = dpmk.VocabularyPMK(n_trees=2, n_jobs=1)
     matrix = kernel.fit_transform(sets)
-    monkeypatch.setattr(vocabulary, "_VALUES_AT_ONCE", 1)
+    monkeypatch.setattr(forest, "_VALUES_AT_ONCE", 1)
     assert_array_equal(dpmk.VocabularyPMK(n_trees=2, n_jobs=3).fit_transform(sets), matrix)
     assert_array_equal(pickle.loads(pickle.dumps(kernel)).transform(sets[:9]), matrix[:9])
     assert dpmk.VocabularyPMK(n_trees=2, random_state=1).fit(sets).grids_ != kernel.grids_

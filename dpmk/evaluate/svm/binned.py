@@ -1,7 +1,7 @@
 """Kernels on sets that were binned once. They differ in what a bin is worth, which is cheap."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,14 @@ class Counts:
     rows: np.ndarray  # where the outcome's sets are among the reader's
     held: np.ndarray
     parts: list[Signatures]
+    moments: np.ndarray
     _subsets: dict[bytes, list[Signatures]] = field(default_factory=dict)
 
     def holds(self, sets: np.ndarray) -> bool:
         return bool(np.isin(sets, self.held).all())
+
+    def moments_of(self, sets: np.ndarray) -> np.ndarray:
+        return self.moments[self.held.searchsorted(sets)]
 
     def of(self, sets: np.ndarray) -> list[Signatures]:
         """Of some ascending sets that are held."""
@@ -63,10 +67,10 @@ class BinnedKernel(Kernel):
         return matcher.match(self.support(rows)[1], np.float32)
 
     def support(self, sets: np.ndarray) -> tuple[Grids, list[Signatures]]:
-        weighed = partial(weigh, self.grids)
-        return self.grids, map_on_threads(
-            weighed, self.counts.of(sets), self.counts.reader.n_threads
-        )
+        parts, n_threads = self.counts.of(sets), self.counts.reader.n_threads
+        ends = np.cumsum([len(part.sizes) for part in parts])
+        pairs = zip(parts, np.split(self.counts.moments_of(sets), ends), strict=False)
+        return self.grids, map_on_threads(lambda pair: weigh(self.grids, *pair), pairs, n_threads)
 
 
 @dataclass(eq=False)

@@ -11,13 +11,17 @@ from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.auto import DEPTH, AutoParameters
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.grids.masses import COUNT
+from dpmk.pyramid.grids.masses import COUNT, PRESENCE, Masses
+from dpmk.pyramid.grids.pooling import Pooling
 from dpmk.pyramid.sets import Sets
 
-HALF_POOLED, AUTO, POOLED, COUNTS = "half pooled", "auto", "pooled", "counts"
+HALF_POOLED, AUTO, COUNTS = "half pooled", "auto", "counts"
+MEANS, MEANS_AND_DEVIATIONS = "means", "means and deviations"
 LABEL_WEIGHTED = "bins weighted by the labels"
 
-_POOLED_SHARES = {HALF_POOLED: 1 / 2, POOLED: 15 / 16}
+# Vectors that are short beside their last 1 lie on a nearly flat patch of the sphere.
+_MEANS_LENGTH, _MEANS_SHARPNESSES = 1 / 3, (2.5, 15.0)
+_NO_BINS = Masses(1.0, np.empty(0, np.uint64), np.empty(0, np.float32), other_weight=0.0)
 _MOST_CLASSES_WEIGHTED = 32
 _FEW_FEATURES, _COLUMNS_FOR_FEW = 2**13, 16
 _FEWEST_TREES, _MOST_TREES, _VALUES_TIMES_TREES = 10, 40, 2**29
@@ -51,18 +55,33 @@ def candidates(
     for grids, counts in every:
         suffix = ", with positions" if grids.n_coordinates else ""
         assert grids.pooling
-        yield BinnedKernel(HALF_POOLED + suffix, _pooled(grids, HALF_POOLED), counts)
+        half = replace(grids.pooling, share=0.5, sharpness=1.0)
+        yield BinnedKernel(HALF_POOLED + suffix, _with_pooling(grids, half), counts)
         yield BinnedKernel(AUTO + suffix, grids, counts)
         if grids.n_coordinates:
             continue
-        yield BinnedKernel(POOLED, _pooled(grids, POOLED), counts)
-        yield BinnedKernel(COUNTS, variant(grids, COUNT, None), counts)
+        binless = variant(grids, PRESENCE, _NO_BINS)
+        yield BinnedKernel(
+            MEANS_AND_DEVIATIONS, _with_pooling(binless, replace(half, share=1.0)), counts
+        )
+        for pooling in _of_means(grids.pooling, counts.moments_of(sample)):
+            yield BinnedKernel(MEANS, _with_pooling(binless, pooling), counts)
+        yield BinnedKernel(COUNTS, variant(grids, COUNT, None).with_normalize(False), counts)
         if outcome.classes is None or len(outcome.classes) <= _MOST_CLASSES_WEIGHTED:
             yield LabelWeightedKernel(LABEL_WEIGHTED, grids, counts, outcome, sample)
 
 
-def _pooled(grids: Grids, name: str) -> Grids:
-    assert grids.pooling
-    share = _POOLED_SHARES[name]
-    pooling = replace(grids.pooling, share=share, is_sharp=True)
-    return replace(grids, parameters=replace(grids.parameters, pooling=share), pooling=pooling)
+def _with_pooling(grids: Grids, pooling: Pooling) -> Grids:
+    parameters = replace(grids.parameters, pooling=pooling.share)
+    return replace(grids, parameters=parameters, pooling=pooling)
+
+
+def _of_means(pooling: Pooling, moments: np.ndarray) -> Iterator[Pooling]:
+    """Much as the baseline: a wide and a narrow kernel on the means, plain and standardised."""
+    means = np.hsplit(np.where(np.isnan(moments), pooling.usual, moments), 2)[0]
+    gaps, spreads = means - np.hsplit(pooling.usual, 2)[0], means.std(axis=0)
+    for gains in (np.ones(len(spreads)), 1 / np.where(spreads > 1e-3, spreads, 1)):
+        length = np.median(np.sqrt(np.square(gaps * gains).sum(axis=1))) or 1
+        scaled = np.append(gains * _MEANS_LENGTH / length, np.zeros(len(gains)))
+        for sharpness in _MEANS_SHARPNESSES:
+            yield replace(pooling, gains=scaled, share=1.0, sharpness=sharpness)

@@ -16,7 +16,7 @@ from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.probabilities import calibrate
 from dpmk.evaluate.svm.splits import Fold, inner_folds
 
-CLEARLY = 2.0
+CLEARLY = 1.0
 """Standard errors by which a kernel must beat the usual one. Less is mostly luck."""
 
 PENALTIES = (0.3, 0.02)  # in units of the sets' variance in the kernel's space

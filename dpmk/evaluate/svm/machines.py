@@ -81,7 +81,8 @@ class Learner(ABC):
             if step >= _USUAL_STEP and merits[-1].sum() <= merits[-2].sum():
                 break  # past the peak, and the largest C takes the longest
         usual = 0 if cost else _USUAL_STEP
-        best = clearly_best(np.array(merits), outcome.groups[tested], usual, _CLEARLY)
+        margin = 0 if outcome.classes is None else _CLEARLY  # squared errors vary far less
+        best = clearly_best(np.array(merits), outcome.groups[tested], usual, margin)
         if outcome.classes is None:
             return Tuning(costs[best], None)
         is_weighted = self.is_balanced or bool(np.ptp(self.class_weights))

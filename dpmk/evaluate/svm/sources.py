@@ -17,7 +17,7 @@ from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.reading import Reader
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import Sets, as_sets
-from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.pyramid.signing.partitions import Counted
 from dpmk.pyramid.summaries import Summaries
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.store import FeatureStore
@@ -26,6 +26,7 @@ from dpmk.storage.publishing.header import kind_of
 from dpmk.storage.results.result import Result
 
 MOST_EXACT_BYTES = 2**32
+_KEPT_TOGETHER = 8  # sets of one class, in the sample
 _BYTES_PER_PAIR, _BYTES_PER_ENTRY = 24, 24  # with the copies that training makes
 
 
@@ -103,7 +104,16 @@ def read_once(
         fingerprints[places], means[places] = (values[own] for values in summaries)
         counted[places.start] = parts
     by_grids = zip(*(counted[start] for start in sorted(counted) if counted[start]), strict=True)
-    counts = [Counts(reader, rows, held, list(parts)) for parts in by_grids]
+    counts = [
+        Counts(
+            reader,
+            rows,
+            held,
+            [part.counts for part in parts],
+            np.vstack([part.moments for part in parts]),
+        )
+        for parts in by_grids
+    ]
     return counts, Summaries(fingerprints, means)
 
 
@@ -112,7 +122,7 @@ class _Counting:
     every: list[Grids]
     rows: np.ndarray
 
-    def __call__(self, piece: Piece) -> tuple[Summaries, list[Signatures]]:
+    def __call__(self, piece: Piece) -> tuple[Summaries, list[Counted]]:
         only = np.isin(piece.sets, self.rows)
         return piece.summarise(), [piece.count(grids, only) for grids in self.every if only.any()]
 
@@ -129,6 +139,3 @@ def choosing_sample(outcome: Outcome, among: np.ndarray, rng: np.random.Generato
         turns = (np.arange(len(order)) - classes.searchsorted(classes)) // _KEPT_TOGETHER
         order = order[np.lexsort((rng.permutation(len(outcome.classes))[classes], turns))]
     return np.sort(order[:SAMPLE_SETS])
-
-
-_KEPT_TOGETHER = 8

@@ -22,7 +22,7 @@ SIGN_COLUMNS = 6
 LEVEL_VALUES = (1 / 8, 1 / 2, 1 / 4, 1 / 16, 1 / 16)  # the signs, the tree's levels, and the top
 POSITIONS_SHARE = 1 / 3  # of the points' variance
 _CELLS_A_SIDE = 3
-_LEAST_EXPLAINED = 0.004
+_LEAST_EXPLAINED = 0.002
 _LEAST_AGREEMENT = 0.5
 _ROWS_FOR_SPREADS = 2**14
 

@@ -6,7 +6,6 @@ be far too small for the other features.
 
 import numpy as np
 
-from dpmk.blocks import offsets_of
 from dpmk.pyramid.grids.sample import Sample
 from dpmk.pyramid.native.jit import compiled
 
@@ -14,8 +13,9 @@ N_PROBES = 256
 _NEIGHBOUR = N_PROBES // 20
 _LEAST_SHARE = 0.08
 _CROWDED = 5  # times as near to its neighbours as a feature in the open is
-_N_PAIRS = 8192
-_CLEARLY = 0.01
+_MOST_SHARE = 0.6
+_FEATURES_COMPARED = 1024
+_CLEARLY = 4  # standard deviations
 
 
 def without_blanks(sample: Sample) -> Sample:
@@ -32,8 +32,8 @@ def without_blanks(sample: Sample) -> Sample:
         return sample
     is_blank = _distances(np.asarray(sample.features), probes[is_crowded]).min(axis=1) < radius
     rest, blanks = sample.only(~is_blank), sample.only(is_blank)
-    # A crowd that holds most features, and tells sets apart, is the data. The rest are wild.
-    if is_crowded.mean() > 0.6 and _kinship(blanks, rng) > _kinship(rest, rng) + _CLEARLY:
+    # A crowd that holds most features may be the data, and the rest wild values.
+    if is_crowded.mean() > _MOST_SHARE and (_tells_sets(blanks, rng) or not _tells_sets(rest, rng)):
         return sample
     return rest if len(rest.features) else sample
 
@@ -57,17 +57,14 @@ def _add_differences(some: np.ndarray, by_column: np.ndarray, out: np.ndarray) -
                 found[other] += abs(value - others[other])
 
 
-def _kinship(sample: Sample, rng: np.random.Generator) -> float:
-    """How often a feature lies nearer to another of its own set than to one of any set."""
-    if not len(sample.features):
-        return 0.0
-    rows, strangers = sample.rows(_N_PAIRS, rng), sample.rows(_N_PAIRS, rng)
-    owners = sample.owners[rows]
-    mates = offsets_of(sample.sizes)[owners] + rng.integers(sample.sizes[owners])
-    features = np.asarray(sample.features, np.float64)
-    near, far = (
-        abs(features[rows] / 2.0 - features[others] / 2.0).mean(axis=1)
-        for others in (mates, strangers)
-    )
-    is_pair = (mates != rows) & (strangers != rows) & (near != far)
-    return float(np.mean((near < far)[is_pair])) if is_pair.any() else 0.5
+def _tells_sets(sample: Sample, rng: np.random.Generator) -> bool:
+    """Whether a feature's nearest is in its own set clearly more often than by chance."""
+    rows = rng.permutation(len(sample.features))[:_FEATURES_COMPARED]
+    if len(rows) < 2:
+        return False
+    features, owners = np.asarray(sample.features)[rows], sample.owners[rows]
+    distances = _distances(features, features.astype(np.float64))
+    np.fill_diagonal(distances, np.inf)
+    expected = (np.bincount(owners)[owners] - 1).sum() / (len(rows) - 1)
+    found = np.count_nonzero(owners[distances.argmin(axis=1)] == owners)
+    return bool(found > expected + _CLEARLY * np.sqrt(2 * expected))  # pairs may count twice

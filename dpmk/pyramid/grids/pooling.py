@@ -24,8 +24,8 @@ class Pooling:
     """A set's vector is its columns' means and deviations, each less its usual value, and 1.
 
     The 1 is about as long as the rest. It keeps a set that is near the usual from pointing in a
-    direction that is only noise. The kernel gives `share` of its weight to (1 + cosine) / 2 or, if
-    `is_sharp`, to (2 - cosine) ** -4, which falls off as an RBF kernel does.
+    direction that is only noise. The kernel gives `share` of its weight to (1 + cosine) / 2.
+    With a `sharpness`, it is (1 + sharpness * (1 - cosine)) ** -4, which is like an RBF kernel.
     """
 
     centre: np.ndarray  # (d,)
@@ -33,7 +33,7 @@ class Pooling:
     usual: np.ndarray  # (2 * d,)
     gains: np.ndarray  # (2 * d,)
     share: float = 0.0
-    is_sharp: bool = False
+    sharpness: float = 0.0
 
     @classmethod
     def fit(cls, sample: Sample, rng: np.random.Generator) -> tuple["Pooling", float]:
@@ -64,13 +64,17 @@ class Pooling:
         pooling = cls(centre, scales, usual, np.array(list(map(round_to_8_bits, gains))))
         return pooling, max(reliabilities)
 
-    def vectors(self, features: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """(sets, width) int16, from prepared features that each count so many times."""
+    def moments(self, features: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """(sets, 2 * d), from prepared features that each count so many times. NaN if empty."""
         sums = _sums(features, sizes, counts, self.centre, self.scales)
-        values = np.column_stack([(_moments(sums) - self.usual) * self.gains, np.ones(len(sums))])
+        return np.where(sums[:, 0, :1] > 0, _moments(sums), np.nan)
+
+    def vectors(self, moments: np.ndarray) -> np.ndarray:
+        """(sets, 2 * d + 1) int16. An empty set's is 0."""
+        values = np.column_stack([(moments - self.usual) * self.gains, np.ones(len(moments))])
         # A running sum has one order on every CPU; `sum` does not promise that.
         values *= LENGTH / np.sqrt(np.cumsum(values * values, axis=1)[:, -1:])
-        return np.rint(values * (sums[:, 0, :1] > 0)).astype(np.int16)
+        return np.rint(np.nan_to_num(values)).astype(np.int16)
 
 
 def _agreement(one: np.ndarray, other: np.ndarray) -> float:

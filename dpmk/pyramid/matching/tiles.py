@@ -69,9 +69,9 @@ class Matcher:
             earlier += matches * other_unit
         self._count(rows, shifts, walks, matches)
         divisor = 0.0 if grids.parameters.normalize else grids.n_pyramids / grids.mass_unit
-        pooled, blend = rows.pooled.astype(np.float32), (np.empty((0, 0), np.float32), 0.0, False)
+        pooled, blend = rows.pooled.astype(np.float32), (np.empty((0, 0), np.float32), 0.0, 0.0)
         if pooling := grids.pooling:
-            blend = pooled @ self._panels.pooled[:n_columns].T, pooling.share, pooling.is_sharp
+            blend = pooled @ self._panels.pooled[:n_columns].T, pooling.share, pooling.sharpness
         sides = _own_values(grids, rows.sizes, rows.totals, pooled), self._columns
         values, top = np.empty(n_columns, out.dtype), grids.level_values[-1]
         _finish(matches, unit, earlier, sides, top, divisor, blend, values, out)
@@ -223,7 +223,7 @@ def _finish(
 ) -> None:
     """Add the top level, where all features meet; then divide, or normalise if `divisor` is 0."""
     (row_features, row_selves, row_squares), (column_features, column_selves, squares) = sides
-    products, share, is_sharp = blend
+    products, share, sharpness = blend
     for row in range(len(out)):
         features, own = row_features[row], row_selves[row]
         for column in range(len(values)):
@@ -233,7 +233,9 @@ def _finish(
             scale = divisor if divisor else np.sqrt(own * other)
             value = total / scale if scale else np.float64(own == other)
             if len(products):
-                pooled = _pooled(products[row, column], row_squares[row], squares[column], is_sharp)
+                pooled = _pooled(
+                    products[row, column], row_squares[row], squares[column], sharpness
+                )
                 value += share * (pooled - value)
             values[column] = value
         for column in range(len(values)):
@@ -241,11 +243,11 @@ def _finish(
 
 
 @inlined
-def _pooled(product: float, square: float, other_square: float, is_sharp: bool) -> float:
+def _pooled(product: float, square: float, other_square: float, sharpness: float) -> float:
     lengths = np.sqrt(square * other_square)
     cosine = product / lengths
-    gap = (2 - cosine) * (2 - cosine)
-    value = 1 / (gap * gap) if is_sharp else (1 + cosine) / 2
+    gap = 1 + sharpness * (1 - cosine)
+    value = 1 / ((gap * gap) * (gap * gap)) if sharpness else (1 + cosine) / 2
     return value if lengths else np.float64(square == other_square)  # an empty set has no length
 
 

@@ -53,7 +53,7 @@ def encoding_heights(grids: Grids, one: SetSignature) -> tuple[np.ndarray, np.nd
 
 
 def check_encodable(grids: Grids) -> None:
-    if grids.pooling and grids.pooling.is_sharp:
+    if grids.pooling and grids.pooling.sharpness:
         raise InputError("This kernel is a model's own, and has no vectors. Use `kernel='auto'`.")
 
 

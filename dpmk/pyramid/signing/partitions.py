@@ -1,6 +1,7 @@
 """Cutting a collection into partitions, and signing one."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from dpmk.errors import InputError
 from dpmk.pyramid.feature_set import extras_of, with_extras
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.preparation import places_of, rows_under_cap
-from dpmk.pyramid.native.jit import read_only
 from dpmk.pyramid.sets import Sets, name_row, read_finite
 from dpmk.pyramid.signing.counting import count_bins
 from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
@@ -39,9 +39,16 @@ def partition(sizes: np.ndarray, grids: Grids, most_sets: int = MAX_PARTITION_SE
     return [range(start, stop) for start, stop in pairwise(edges)]
 
 
+class Counted(NamedTuple):
+    """All that `weigh` needs of some sets."""
+
+    counts: Signatures
+    moments: np.ndarray  # (sets, 2 * d); no columns for a kernel without a pooled part
+
+
 def sign(grids: Grids, sets: Sets, part: range, features: np.ndarray | None = None) -> Signatures:
     """The signatures of one partition. Pass its `features` if they have been read already."""
-    return weigh(grids, count(grids, sets, part, features))
+    return weigh(grids, *count(grids, sets, part, features))
 
 
 def count(
@@ -50,8 +57,8 @@ def count(
     part: range,
     features: np.ndarray | None = None,
     only: np.ndarray | None = None,
-) -> Signatures:
-    """A partition's counts and pooled vectors, or those of the sets that the mask `only` marks."""
+) -> Counted:
+    """Of a partition's sets, or of those that the mask `only` marks."""
     if features is None:
         features = read_finite(sets, part.start, part.stop)
     sizes, extras = sets.sizes[part.start : part.stop], extras_of(features)
@@ -78,10 +85,9 @@ def count(
         )
     counted = count_bins(keys, sizes, counts)
     if not grids.pooling:
-        return counted
+        return Counted(counted, np.empty((len(sizes), 0)))
     counts = np.ones(len(features), np.int64) if counts is None else counts
-    pooled = grids.pooling.vectors(grids.preparation.apply(features), sizes, counts)
-    return counted._replace(pooled=read_only(pooled))
+    return Counted(counted, grids.pooling.moments(grids.preparation.apply(features), sizes, counts))
 
 
 def _rows_to_count(

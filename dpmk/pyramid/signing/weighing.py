@@ -18,10 +18,10 @@ from dpmk.pyramid.signing.signatures import (
 )
 
 
-def weigh(grids: Grids, counted: Signatures) -> Signatures:
-    """The counts may come from any grids with the same bins and the same pooled vectors."""
+def weigh(grids: Grids, counted: Signatures, moments: np.ndarray) -> Signatures:
+    """The counts and moments may come from any grids with the same bins and the same scaling."""
     n_sets, masses, mass = len(counted.sizes), grids.masses, grids.parameters.mass
-    pooled = counted.pooled if grids.pooling else no_columns(n_sets)[1]
+    pooled = grids.pooling.vectors(moments) if grids.pooling else no_columns(n_sets)[1]
     if masses is None:
         return frozen_signatures(*counted._replace(pooled=pooled))
     scale = masses.scale * ((grids.weight_step or 1.0) if mass == COUNT else 1.0)
