@@ -26,7 +26,7 @@ def sample_gram(path: str, n_sets: int, folder: Path) -> dpmk.Gram:
 
 def runs(options: argparse.Namespace, folder: Path) -> Iterator[tuple[str, measure.Run]]:
     run = partial(measure.command, cores=options.cores)
-    svm = "svm", "--store", options.store, "--landmarks", options.landmarks
+    svm = "svm", "--store", options.store, "--kernel", "dapmk", "--landmarks", options.landmarks
     if "train" in options.only:
         title = f"Train a model with {options.landmarks:,} landmarks, choosing C"
         yield title, run(*svm, "--folds", 0, "--model", folder / "landmarks.zarr")

@@ -33,7 +33,7 @@ def first_halves(store: dpmk.FeatureStore) -> np.ndarray:
 def relevance(store: dpmk.FeatureStore, work: Path, share: float) -> dict:
     is_first = first_halves(store)
     known = dpmk.write_store(work / "known.zarr", store[is_first], labels=store.labels[is_first])
-    index, queries = dpmk.build_index(known), store[~is_first]
+    index, queries = dpmk.build_index(known, kernel=dpmk.DAPMK()), store[~is_first]
     exact = index.search(queries, 5, "exact")
     hashed = index.search(queries, 5, "hash", candidates=share)
     hits = [

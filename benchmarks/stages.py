@@ -52,8 +52,8 @@ STAGES = {
     ),
     "svm": Stage("svm --gram {gram}", "cross_validate_svm({gram!r})"),
     "landmarks": Stage(
-        "svm --store {store} --landmarks 300 -C 10",
-        "cross_validate_svm({store!r}, landmarks=300, C=10)",
+        "svm --store {store} --kernel dapmk --landmarks 300 -C 10",
+        "cross_validate_svm({store!r}, kernel=dpmk.DAPMK(), landmarks=300, C=10)",
     ),
     "predict": Stage(
         "predict --model {model} --store {store}", "predict({model!r}, {store!r})", "kernel"

@@ -83,7 +83,10 @@ def weighted_rows(grids, features):
         low, span = positions.min(axis=0), np.ptp(positions, axis=0)
         places = np.where(span > 0, (positions - low) / np.where(span > 0, span, 1), 0.5).tolist()
     if (weights := getattr(features, "weights", None)) is not None:
-        counts = [weight and max(round(weight / grids.weight_step), 1) for weight in weights]
+        step = grids.weight_step
+        if grids.parameters.mass != "count":
+            step = (weights.sum() or 1) / 2**22
+        counts = [round(weight / step) for weight in weights]
     return [row for row in zip(np.asarray(features), places, counts, strict=True) if row[2]]
 
 
@@ -139,7 +142,8 @@ def pooled_vector(grids, features):
     if not rows:
         return np.zeros(len(pooling.usual) + 1)
     points = np.array([standardised(grids, feature) for feature, *_ in rows])
-    points = np.floor(np.clip((points - pooling.centre) * pooling.scales, -16, 16) * 4096 + 0.5)
+    points = (points - pooling.centre) * pooling.scales
+    points = np.floor(np.clip(points, -16, 16) * (abs(points) <= 64) * 4096 + 0.5)
     counts = [count for *_, count in rows]
     mean = np.average(points, 0, counts)
     moments = np.append(mean, np.sqrt(np.average((points - mean) ** 2, 0, counts))) / 4096

@@ -18,7 +18,7 @@ Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
 Metric = Annotated[Text, Option(metavar="PATH", help="Compare by this metric from `dpmk learn`.")]
 
-_SUIT_ANY_KERNEL = {"seed", "max_features", "use_positions"}
+_SUIT_ANY_KERNEL = {"seed", "max_features", "use_positions", "mass", "rarity", "pooling"}
 
 _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
@@ -162,7 +162,8 @@ class KernelFlags:
     def request(self, usual: str = "dapmk") -> Any:
         """Parameters, grids, or None if there were no flags.
 
-        Options without a kernel's name go to the `usual` one if it can take them, or else to DAPMK.
+        Without a kernel's name, it is the `usual` one; but options that shape the bins or scale
+        the columns are taken for DAPMK's.
         """
         from dpmk.pyramid.grids.kinds import parameters_class
 

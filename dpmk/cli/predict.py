@@ -35,9 +35,13 @@ def predict(
     if not out and not as_json:
         predictions.to_csv()
     files = {"out": out, "group_out": group_out, "plot": plot, "roc": roc}
-    reports.write_predictions(predictions, files)
+    with reports.writing_files(predictions, files):
+        _report(predictions, files, is_table_shown=not out and not as_json, as_json=as_json)
+
+
+def _report(predictions: Any, files: dict[str, Text], is_table_shown: bool, as_json: bool) -> None:
     fields, scores = _fields(predictions), reports.prediction_scores(predictions)
-    if not out and not as_json:  # standard output has the table
+    if is_table_shown:  # on standard output, which must hold nothing else
         for line in (*(f"{name}: {value}" for name, value in fields.items()), *scores[1:]):
             log.info(line)
         return

@@ -1,7 +1,8 @@
 """What `retrieve`, `svm` and `predict` share: a check of outputs, and a way to show measures."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from typer import Option
@@ -43,15 +44,25 @@ def check_outputs(
         check_plot_destination(plot, *inputs, model)
 
 
-def write_predictions(predictions: Any, files: Mapping[str, Text], baseline: Any = None) -> None:
-    if files["out"]:
-        predictions.to_csv(files["out"])
-    if files["plot"]:
-        dpmk.plot_predictions(predictions, files["plot"])
-    if files["group_out"]:
-        predictions.by_group().to_csv(files["group_out"])
-    if files["roc"]:
-        dpmk.plot_roc(predictions, files["roc"], baseline)
+@contextmanager
+def writing_files(predictions: Any, files: dict[str, Text], baseline: Any = None) -> Iterator[None]:
+    """A file that these predictions cannot give is refused after the block prints the scores."""
+    writers = {
+        "out": predictions.to_csv,
+        "plot": lambda path: dpmk.plot_predictions(predictions, path),
+        "group_out": lambda path: predictions.by_group().to_csv(path),
+        "roc": lambda path: dpmk.plot_roc(predictions, path, baseline),
+    }
+    errors = []
+    for name in filter(files.get, writers):
+        try:
+            writers[name](files[name])
+        except InputError as error:
+            errors.append(error)
+            files[name] = None
+    yield
+    if errors:
+        raise errors[0]
 
 
 def file_fields(files: Mapping[str, Text]) -> dict[str, Text]:
@@ -80,6 +91,8 @@ def prediction_scores(predictions: Any, baseline: Any = None) -> list[str]:
         return score_table(_MEASURES, *columns, heading=title) if own.measures else []
 
     lines = table(predictions, baseline)
+    if lines and not predictions.interval:
+        lines.append("An interval needs tested sets from at least two groups.")
     if n_sets := predictions.measures.get("n_in_untrained_classes"):
         lines.append(
             f"{n_sets:,} set(s) are of a class that was not trained on. They count as wrong in "

@@ -55,8 +55,10 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
     quality = "recall not measured"
     if measured:
         quality = f"recall@10 {recall:.2f} with {count:,} candidates"
+    sizes["kernel"] = index.grids.parameters.kind
     fields = {
         "Index": index.location,
+        "Kernel": sizes["kernel"],
         "Sets": f"{len(index):,} ({index.n_added:,} added)",
         "Hashing": f"{index.n_bits:,} bits; {quality}" if index.n_bits else "none",
         "Time": duration(seconds),

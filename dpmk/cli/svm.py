@@ -30,7 +30,10 @@ def svm(
         Option(metavar="PATH", help="Or a square Gram. Repeat it, and each fold chooses one."),
     ] = None,
     model: Annotated[
-        Text, Option(metavar="PATH", help="Save a model, trained on all labelled sets.")
+        Text,
+        Option(
+            metavar="PATH", help="Save a model of all labelled sets, or of a split's training sets."
+        ),
     ] = None,
     out: Annotated[
         Text, Option("--out", "--predictions", metavar="CSV", help="Out-of-fold predictions.")
@@ -112,13 +115,15 @@ def svm(
             trained = validation.model  # type: ignore[assignment]
     if model:
         trained.save(model, overwrite)
+    if not validation:
+        print_training(None, trained, files, None, as_json)
+        return
     advice = None
-    if validation:
-        reports.write_predictions(validation.predictions, files, validation.baseline_predictions)
-        if validation.pooling_wins and (gram or not is_open):
-            kept = {"task": task, "class_weight": class_weight, "seed": options["seed"]} | split
-            advice = _choosing_command(store or sources[0].header["store"], labels, kept)
-    print_training(validation, trained, files, advice, as_json)
+    if validation.pooling_wins and (gram or not is_open):
+        kept = {"task": task, "class_weight": class_weight, "seed": options["seed"]} | split
+        advice = _choosing_command(store or sources[0].header["store"], labels, kept)
+    with reports.writing_files(validation.predictions, files, validation.baseline_predictions):
+        print_training(validation, trained, files, advice, as_json)
 
 
 def _choosing_command(store: str, labels: Any, options: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dpmk.cluster.settings import ClusterSettings
+from dpmk.errors import InputError
 from dpmk.estimators.base import SetEstimator, n_threads_of, seed_of
 from dpmk.evaluate.svm.outcome import CLASSIFICATION, REGRESSION
 from dpmk.evaluate.svm.validation import train_svm
@@ -77,6 +78,12 @@ class SetClassifier(ClassifierMixin, SetMachine):
     TASK = CLASSIFICATION
 
     class_weight: Any = None
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        values = np.asarray(y)
+        if values.dtype.kind == "f" and len(np.unique(values[values % 1 > 0])) > 2:
+            raise InputError("The labels are a quantity, not classes. Use dpmk.SetRegressor.")
+        return super().fit(X, y, groups)
 
     @property
     def classes_(self) -> np.ndarray:

@@ -78,7 +78,7 @@ class AutoPMK(SetKernel):
     random_state: Any = 0
     use_positions: bool | None = None
     mass: str = "root"
-    rarity: float = 2.0
+    rarity: float = 3.0
     pooling: float | str = "auto"
 
 

@@ -3,19 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from dpmk.blocks import offsets_of
 from dpmk.columns import count_values
 from dpmk.ingest.options import SIFT
+from dpmk.pyramid.grids.scaling import usual_distances, wild_values
 from dpmk.pyramid.sets import name_row
 from dpmk.storage.features.store import FeatureStore
 
 WILD_SCALES = 50
-_WILD_GAP = 100  # how many times as far out as the other values a fill value lies
-_FEW = 0.01  # of a column's values
-_MOST_FILL_VALUES = 3
-_LEAST_TAME = 5
 _SAMPLED_RUNS = 8
 _RUN_VALUES = 1 << 17
 
@@ -48,13 +44,14 @@ def advice(store: FeatureStore) -> list[str]:
     if (store.extraction or {}).get("method") == SIFT or not store.sizes.any():
         return []
     rows, sample = _sample(store)
-    halves = sample.T.astype(float, order="C") / 2  # so that differences cannot overflow
-    distances = np.abs(halves - np.quantile(halves, 0.5, axis=1, method="lower", keepdims=True))
-    usual = _quantile([_usual_distance(column) for column in distances], 0.5)
-    is_wild = np.array([_wild_values(column, usual) for column in distances])
+    halves = sample.astype(float) / 2  # so that differences cannot overflow
+    is_wild = wild_values(halves)
     notes = [_fill_note(store, rows, sample, is_wild)] if is_wild.any() else []
-    spreads = [_spread(column[~wild]) for column, wild in zip(distances, is_wild, strict=True)]
-    if (narrow := _quantile(spreads, 0.25)) and (ratio := max(spreads) / narrow) >= WILD_SCALES:
+    distances = np.abs(halves - np.quantile(halves, 0.5, axis=0, method="lower")) * ~is_wild
+    # Like each column's standard deviation, but a few far values have no say.
+    spreads = usual_distances(distances, 0.9) * np.mean(distances > 0, axis=0) ** 0.5
+    spreads = spreads[spreads > 0].tolist() or [1.0]
+    if (ratio := max(spreads) / sorted(spreads)[(len(spreads) - 1) // 4]) >= WILD_SCALES:
         notes.append(
             f"Some columns vary {ratio:,.3g} times as widely as others, and would decide every "
             "match. Consider `kernel='auto'`, which scales them."
@@ -77,46 +74,10 @@ def _sample(store: FeatureStore) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(rows), np.concatenate(runs)
 
 
-def _quantile(values: ArrayLike, share: float) -> float:
-    """Of the values that are not 0, or 0 if there are none."""
-    others = np.sort(np.extract(values, values))
-    return float(others[int(share * (len(others) - 1))]) if len(others) else 0.0
-
-
-def _usual_distance(distances: np.ndarray) -> float:
-    """How far a column's values lie from its median, if more than a few differ from that.
-
-    Those at the median are left out, since in a sparse or binary column they are nearly all.
-    """
-    return 0.0 if _are_few(distances > 0) else _quantile(distances, 0.9)
-
-
-def _spread(distances: np.ndarray) -> float:
-    """Like a column's standard deviation, but a few far values have no say."""
-    return _usual_distance(distances) * float(np.mean(distances > 0)) ** 0.5
-
-
-def _are_few(is_chosen: np.ndarray) -> bool:
-    return bool(is_chosen.sum() <= max(_FEW * len(is_chosen), 1))
-
-
-def _wild_values(distances: np.ndarray, usual: float) -> np.ndarray:
-    """Which values lie beyond a wide gap, if they are few or are one value again and again."""
-    outer = np.sort(distances)[max(len(distances) // 2, _LEAST_TAME - 1) :]
-    gaps = np.flatnonzero(outer[1:] / _WILD_GAP > np.maximum(outer[:-1], usual or np.inf))
-    for edge in outer[gaps]:
-        is_wild = distances > edge
-        # If the rest of the column is constant, a common far value is merely its other state.
-        is_repeated = edge > 0 and len(np.unique(distances[is_wild])) <= _MOST_FILL_VALUES
-        if is_repeated or _are_few(is_wild):
-            return is_wild
-    return np.zeros(len(distances), bool)
-
-
 def _fill_note(
     store: FeatureStore, rows: np.ndarray, sample: np.ndarray, is_wild: np.ndarray
 ) -> str:
-    row, column = np.argwhere(is_wild.T)[0].tolist()
+    row, column = np.argwhere(is_wild)[0].tolist()
     names = (store.extraction or {}).get("columns")
     others = f" A sample holds {count:,} such values." if (count := is_wild.sum()) > 1 else ""
     return (

@@ -82,8 +82,8 @@ class SideTable:
         key = first if key is None else key
         label = column("label_column", *_USUAL_LABELS)
         group = column("group_column", *_USUAL_GROUPS * guess_groups)
+        split = column("split_column")
         if label is None and group is None:
-            split = column("split_column")
             others = [n for n in range(first, len(names)) if n not in (key, split)]
             if len(others) > 1 or (not others and split is None):
                 raise InputError(f"choose its labels with `label_column`, from {', '.join(names)}.")

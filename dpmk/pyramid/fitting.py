@@ -27,11 +27,11 @@ from dpmk.pyramid.signing.weighing import weigh
 
 RUNS_FOR_STATISTICS = 96  # columns' spreads and bins' rarities need more sets than a scale does
 FEATURES_FOR_RARITY = 256  # of a set; large ones would hold every bin, and make none rare
-POOLED_SPREAD = 1 / 3  # how much the pooled part varies between pairs, beside the pyramids
+POOLED_SPREAD = 1 / 4  # how much the pooled part varies between pairs, beside the pyramids
 MOST_POOLED_SHARE = 0.5
-_LEAST_RARITY = 0.25
+_LEAST_RARITY = 0.5
 _LEAST_TOTAL, _TOTAL_PER_FEATURE = 256, 3
-_STEPS_PER_SET, _LEAST_STEPS_PER_FEATURE = 2**14, 4
+_STEPS_PER_FEATURE, _FEWEST_STEPS_PER_SET, _MOST_STEPS_PER_SET = 64, 2**14, 2**20
 
 
 def fit_grids(kernel: Any, sets: Sets, among: np.ndarray | None = None) -> Grids:
@@ -75,7 +75,8 @@ def _fit(parameters: KernelParameters, sets: Sets, among: np.ndarray | None) -> 
 def _weight_step(weights: np.ndarray, large_size: float) -> float:
     """A power of two, so that whole weights, halves and quarters stay exact in most sets."""
     usual = float((weights / len(weights)).sum()) or 1.0
-    step = usual * min(large_size / _STEPS_PER_SET, 1 / _LEAST_STEPS_PER_FEATURE)
+    n_steps = min(max(_STEPS_PER_FEATURE * large_size, _FEWEST_STEPS_PER_SET), _MOST_STEPS_PER_SET)
+    step = usual * large_size / n_steps
     return math.ldexp(0.5, math.frexp(step)[1])
 
 

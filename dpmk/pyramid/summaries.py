@@ -32,7 +32,7 @@ def summarise_sets(features: np.ndarray, sizes: np.ndarray, hashes: np.ndarray) 
     weights = extras.get("weights", np.ones(len(features)))
     row_words = np.zeros(len(features), np.uint64)
     for seed, values in enumerate(extras.values(), 1):  # a copy may have these in any dtype too
-        for column in values.astype(np.float32).reshape(len(features), -1).T:
+        for column in np.atleast_2d(values.astype(np.float32).T):
             row_words = mix.py_func(row_words + (column + 0).view(np.uint32) + np.uint64(seed))
     width = -(-d // _LANES) * _LANES
     sums, words = aligned_zeros((len(sizes), width), np.float64), np.zeros((len(sizes), 3), "u8")

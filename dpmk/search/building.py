@@ -16,6 +16,8 @@ from dpmk.cluster.preflight import can_write
 from dpmk.errors import InputError, StoreError
 from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
+from dpmk.pyramid.grids.auto import AutoGrids
+from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import request_of
 from dpmk.pyramid.signing.partitions import partition
 from dpmk.search.appending import already_holds, joined_columns
@@ -35,6 +37,7 @@ from dpmk.storage.publishing.publication import Publication, check_place, publis
 log = logging.getLogger(__name__)
 
 _FILING = ("centres", "lists")
+_FEATURES_FOR_FULL_TREES, _GROWTH = 2**17, 4
 
 
 def build_index(
@@ -71,18 +74,49 @@ def build_index(
     with publishing(out, KIND, overwrite=overwrite, update=True, job=job) as publication:
         earlier = None if overwrite else _carry_over(publication, store, options)
         recipe = earlier.recipe if earlier else options.settle(store)
+        n_known, fitted_to = len(earlier or ()), _fitted_to(store, options, recipe, earlier)
         with connect(client) as cluster, cluster.requiring(can_write(publication.ticket.file)):
             each = partial(_each_partition, cluster, store, recipe, progress)
+            if earlier and not append and _has_outgrown(store, fitted_to):
+                already_holds(earlier, store, partial(_hash_first, each), append)  # or it refuses
+                log.info("The store has outgrown the index's trees, so all its sets get new ones.")
+                recipe = RecipeOptions(recipe.grids.parameters, None, recipe.n_bits).settle(store)
+                earlier, fitted_to, publication.manifest = None, int(store.sizes.sum()), {}
+                each = partial(_each_partition, cluster, store, recipe, progress)
             columns = _add_sets(publication, store, recipe, earlier, append, each)
         catalogue = Catalogue(publication.preview(), recipe, columns)
         facts = _complete(catalogue, earlier, progress)
         catalogue.add_to(publication)
         extraction = (earlier and earlier.extraction) or store.extraction
         store.check_unchanged()
-        publication.commit(**facts, extraction=extraction or (learned and learned.extraction))
+        extraction = extraction or (learned and learned.extraction)
+        publication.commit(**facts, extraction=extraction, fitted_to=fitted_to)
         index = open_index(out)
-    index.n_added = len(catalogue) - len(earlier or ())
+    index.n_added = len(catalogue) - n_known
     return index
+
+
+def _fitted_to(
+    store: FeatureStore, options: RecipeOptions, recipe: Recipe, earlier: Catalogue | None
+) -> int | None:
+    """The features in the store when the index grew its own auto kernel's trees, if it did."""
+    if (
+        isinstance(options.kernel, Grids)
+        or recipe.metric
+        or not isinstance(recipe.grids, AutoGrids)
+    ):
+        return None
+    return earlier.published.header.get("fitted_to") if earlier else int(store.sizes.sum())
+
+
+def _has_outgrown(store: FeatureStore, fitted_to: int | None) -> bool:
+    if fitted_to is None or fitted_to >= _FEATURES_FOR_FULL_TREES:
+        return False
+    return bool(store.sizes.sum() >= _GROWTH * max(fitted_to, 1))
+
+
+def _hash_first(each: Callable, n_sets: int) -> np.ndarray:
+    return each(range(n_sets), None, "checking")[0]
 
 
 def _carry_over(
@@ -116,10 +150,7 @@ def _add_sets(
 ) -> dict[str, np.ndarray]:
     """Write the blobs of the sets that the index lacks, and give the columns of all."""
 
-    def hash_first(n_sets: int) -> np.ndarray:
-        return each(range(n_sets), None, "checking")[0]
-
-    held = already_holds(earlier, store, hash_first, append) if earlier else []
+    held = already_holds(earlier, store, partial(_hash_first, each), append) if earlier else []
     columns = joined_columns(earlier, store, held)
     hashes, blobs = each(
         range(len(held), len(store)), Indexer(publication.root, recipe), "indexing"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpmk.blocks import offsets_of
+from dpmk.pyramid.feature_set import extras_of, with_extras
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.sample import SampleSize, draw_sample
 from dpmk.pyramid.matching.panels import Panels, build_panels
@@ -25,7 +26,22 @@ LARGER = 4
 _LEVELS = (0, 1)
 _LIGHT = 0.25  # of a query's mean mass. Lighter bins are common ones, which say little
 _PROBE_FEATURES = 128
+_MOST_DRAWS = 16  # a query's features are alike, so more of them hardly narrow what luck can give
+_CLEARLY = 2  # standard deviations
+_MOSTLY = 0.5
 _LEAST_ROOM = 0.05  # so that a set that contains everything scores 0, not 0 / 0
+
+
+class Sizes(NamedTuple):
+    """The features of each query, of each set that they meet, and of the index's median set."""
+
+    queries: np.ndarray
+    others: np.ndarray
+    usual: float
+
+
+def are_short(sizes: np.ndarray, usual: float) -> np.ndarray:
+    return (sizes > 0) & (LARGER * sizes <= usual)
 
 
 class KeyBins(NamedTuple):
@@ -72,7 +88,10 @@ def draw_probe(grids: Grids, sets: Sets) -> Signatures:
     seed = grids.parameters.seed
     sample = draw_sample(sets, seed, _PROBE_FEATURES, SampleSize(n_runs=32, least_sets_per_run=4))
     rows = sample.rows(_PROBE_FEATURES * bool(len(sample.sizes)), np.random.default_rng(seed))
-    return sign(grids, as_sets([sample.features[rows]]), range(1))
+    probe = sample.features[rows]
+    if sets.is_weighted:  # it stands for any features, however heavy
+        probe = with_extras(probe, **extras_of(probe) | {"weights": np.ones(len(rows))})
+    return sign(grids, as_sets([probe]), range(1))
 
 
 def chances_of(grids: Grids, probe: Signatures, part: Signatures) -> np.ndarray:
@@ -84,19 +103,24 @@ def with_containment(
     grids: Grids,
     tile: np.ndarray,
     queries: Signatures,
-    is_larger: np.ndarray,
     others: Panels | Sequence[Signatures],
+    sizes: Sizes,
     chances: np.ndarray,
 ) -> np.ndarray:
-    """Where `is_larger`, raise a tile's kernel values to the share of the query that is contained.
+    """Raise a tile's kernel values to the share of the query that a far larger set contains.
 
     The pooled part keeps its share, so that both kinds of score can stand in one ranking.
     """
-    if not is_larger.any():
+    own_sizes = sizes.queries[:, None]
+    if not (is_larger := (sizes.others >= LARGER * own_sizes) & (own_sizes > 0)).any():
         return tile
     chances = chances.T[:, None]
-    beyond = KeyBins.of(grids, queries).shares_in(grids, others) - chances
-    contained = (beyond / np.maximum(1 - chances, _LEAST_ROOM)).max(axis=0)
+    luck = _CLEARLY * np.sqrt(chances * (1 - chances) / own_sizes.clip(1, _MOST_DRAWS))
+    limits = (chances + luck).astype(np.float32)
+    beyond = KeyBins.of(grids, queries).shares_in(grids, others) - limits
+    contained = (beyond / np.maximum(1 - limits, _LEAST_ROOM)).max(axis=0)
+    # A query of ordinary size is meant as a whole, unless a set holds most of it.
+    is_larger &= are_short(sizes.queries, sizes.usual)[:, None] | (contained > _MOSTLY)
     if pooling := grids.pooling:
         parts = [others] if isinstance(others, Panels) else others
         vectors = queries.pooled, np.concatenate([part.pooled for part in parts])

@@ -20,7 +20,7 @@ from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.sets import Sets, as_sets
 from dpmk.pyramid.signing.partitions import partition, sign
 from dpmk.search.calibration import LEAST_RECALL, Calibration, K
-from dpmk.search.containment import LARGER
+from dpmk.search.containment import are_short
 from dpmk.search.exact import ExactSearch
 from dpmk.search.hamming import load_faiss
 from dpmk.search.hashed import HashedSearch, fits
@@ -189,11 +189,7 @@ class Index:
         """Whether a query is far smaller than most sets. Hashing finds only like wholes."""
         if sizes is None or not self._catalogue.recipe.probe:
             return False
-        return bool(((sizes > 0) & (LARGER * sizes <= self._usual_size)).any())
-
-    @cached_property
-    def _usual_size(self) -> float:
-        return float(np.median(self._catalogue.columns["sizes"]))
+        return bool(are_short(sizes, self._catalogue.usual_size).any())
 
     def _prepare(
         self, sets: Sets, sizes: np.ndarray | None

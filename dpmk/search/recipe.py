@@ -10,6 +10,7 @@ from dpmk.metric.applying import Metric
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.auto import AutoGrids, AutoParameters
 from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.grids.masses import ROOT
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.by_set import split
@@ -54,7 +55,8 @@ class RecipeOptions:
         centre = _mean_projection(grids, n_bits, metric, sets) if n_bits else np.empty(0, "f4")
         if metric:
             return Recipe(grids, centre, metric.record)
-        scores_parts = isinstance(grids, AutoGrids) and grids.parameters.normalize
+        scores_parts = isinstance(grids, AutoGrids) and grids.parameters.mass == ROOT
+        scores_parts &= grids.parameters.normalize
         return Recipe(grids, centre, None, draw_probe(grids, sets) if scores_parts else None)
 
     def _allows(self, grids: Grids) -> bool:

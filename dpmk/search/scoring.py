@@ -10,7 +10,7 @@ from dpmk.pyramid.matching.panels import Panels, build_panels
 from dpmk.pyramid.matching.tiles import Matcher
 from dpmk.pyramid.signing.by_set import SetSignature, regroup
 from dpmk.pyramid.signing.signatures import Signatures
-from dpmk.search.containment import LARGER, with_containment
+from dpmk.search.containment import Sizes, with_containment
 from dpmk.storage.index import Catalogue
 
 _MOST_BYTES_KEPT = 2**28
@@ -65,12 +65,11 @@ class Scorer:
             embeddings = self._rows("embeddings", positions)
             return self._metric.map.scores(tile, queries.embeddings, embeddings)
         if self._catalogue.recipe.probe and queries.sizes is not None:
-            own = queries.sizes[:, None]
-            is_larger = (self._catalogue.columns["sizes"][positions] >= LARGER * own) & (own > 0)
-            chances = self._rows("chances", positions)
-            return with_containment(
-                self._grids, tile, queries.signatures, is_larger, others, chances
+            catalogue, chances = self._catalogue, self._rows("chances", positions)
+            sizes = Sizes(
+                queries.sizes, catalogue.columns["sizes"][positions], catalogue.usual_size
             )
+            return with_containment(self._grids, tile, queries.signatures, others, sizes, chances)
         return tile
 
     def _rows(self, name: str, positions: slice | np.ndarray) -> np.ndarray:

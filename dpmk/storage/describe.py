@@ -12,6 +12,7 @@ from dpmk.blocks import group_into_blocks
 from dpmk.columns import count_values
 from dpmk.errors import ChangedError, DamagedError, DpmkError
 from dpmk.progress import Progress, silent
+from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import parameters_from
 from dpmk.pyramid.sets import read_finite
 from dpmk.storage.features.layouts import open_store
@@ -83,8 +84,8 @@ def _describe_job(published: Published) -> dict[str, Any]:
     if plan != (finished := journal.finished):
         state = f"growing from {finished.n_rows} sets" if finished else "unfinished"
     parameters = asdict(parameters_from(plan.parameters))
-    with suppress(DamagedError, AttributeError):
-        parameters["finest_side"] = read_grids(root, grids_entry(plan.grids)).finest_side  # type: ignore[attr-defined]
+    with suppress(DamagedError):
+        parameters |= _what_was_chosen(read_grids(root, grids_entry(plan.grids)), parameters)
     return {
         "kind": plan.kind,
         "state": state,
@@ -141,3 +142,12 @@ def _check_chunk(published: Published, chunks: GramChunks, place: Any, is_intact
         chunks.read(*place)
         if not is_intact:
             raise DamagedError(f"Chunk {place} of {chunks.array} may stem from another run.")
+
+
+def _what_was_chosen(grids: Grids, parameters: dict[str, Any]) -> dict[str, Any]:
+    chosen = {
+        "finest_side": getattr(grids, "finest_side", None),
+        "pooling": grids.pooling.share if grids.pooling else 0.0,
+        "use_positions": bool(grids.n_coordinates),
+    }
+    return {name: value for name, value in chosen.items() if name in parameters}

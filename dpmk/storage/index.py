@@ -62,6 +62,10 @@ class Catalogue:
     def __len__(self) -> int:
         return self.signatures.partitions[-1].sets.stop
 
+    @cached_property
+    def usual_size(self) -> float:
+        return float(np.median(self.columns["sizes"]))
+
     @classmethod
     def read(cls, published: Published) -> Self:
         columns = published.read_group("catalogue")

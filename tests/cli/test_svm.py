@@ -66,6 +66,15 @@ def test_scores_stand_beside_pooling_and_chance_and_the_advice_runs(cli, gram):
     assert sum(advised["chosen"].values()) == 3
 
 
+def test_a_plot_that_cannot_be_drawn_loses_no_score(cli, gram):
+    Path("y.csv").write_text("id,dose\n" + "\n".join(f"s0-{i},{i / 7}" for i in range(60)))
+    outcome = cli(
+        "svm", "--gram", gram.location, "--labels", "y.csv", "--roc", "r.png", "--out", "p.csv"
+    )
+    assert outcome.code == 1 and "no ROC curve" in outcome.err
+    assert "R squared" in outcome.out and Path("p.csv").exists()
+
+
 def test_no_gram_of_several_is_ignored(cli, gram):
     blind = dpmk.compute_gram(gram.header["store"], "blind", small_kernel(finest_side=1e-9))
     outcome = cli("svm", "--gram", gram.location, "--gram", blind.location, "--json")

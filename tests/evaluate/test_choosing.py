@@ -67,7 +67,7 @@ def test_sizes_are_used_where_they_are_what_matters():
     rng = np.random.default_rng(0)
     sizes = rng.integers(100, 200, 60)
     found = dpmk.cross_validate_svm([rng.normal(size=(m, 3)) for m in sizes], sizes + 0.5, folds=3)
-    assert found.chosen == {"counts": 3} and found.measures["r2"] > 0.7
+    assert found.chosen == {candidates.COUNTS: 3} and found.measures["r2"] > 0.7
 
 
 def test_positions_are_used_where_only_they_tell():
@@ -76,7 +76,7 @@ def test_positions_are_used_where_only_they_tell():
     sides = ((places[..., :1] > 0.5) ^ (labels[:, None, None] > 0)) * 3.0
     sets = list(map(dpmk.FeatureSet, rng.normal(size=(40, 50, 2)) + sides, places))
     found = dpmk.cross_validate_svm(sets, labels, folds=3)
-    assert found.accuracy > 0.95 and all("with positions" in name for name in found.chosen)
+    assert found.accuracy > 0.95 and all("using positions" in name for name in found.chosen)
 
 
 def test_sets_that_do_not_fit_are_chosen_on_a_sample_and_use_landmarks(monkeypatch, tmp_path):

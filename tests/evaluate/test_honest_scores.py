@@ -83,6 +83,30 @@ def test_with_shuffled_labels_the_interval_covers_chance(tmp_path):
     assert np.mean(covered) > 0.88
 
 
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    sets = np.random.default_rng(0).normal(size=(60, 8, 4))
+    store = dpmk.write_store(tmp_path_factory.mktemp("noise") / "s.zarr", sets)
+    return dpmk.compute_gram(store, kernel=small_kernel())
+
+
+def test_leaving_out_each_group_does_not_rank_below_chance(noise):
+    rng, groups = np.random.default_rng(0), np.arange(60) // 6
+    options = {"groups": groups, "leave_one_group_out": True, "C": 10}
+    found = [
+        dpmk.cross_validate_svm(noise, (rng.permutation(10) % 2)[groups], **options)
+        for _ in range(8)
+    ]
+    assert np.mean([one.measures["auroc"] for one in found]) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_rare_class_gets_a_wide_interval():
+    labels, scores = 1 * (np.arange(60) < 2), -np.arange(60.0)[:, None]
+    scores[1] = -9.5
+    found = Predictions(np.arange(60), scores, np.array([0, 1]), labels, np.zeros(60, bool))
+    assert found.interval["auroc"][0] < 0.55 < 0.9 < found.measures["auroc"]
+
+
 def test_intervals_of_independent_predictions_have_the_textbook_width():
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=600)
@@ -157,6 +181,11 @@ def test_given_folds_are_each_tested_once(gram):
         ({"split": ["train"] * 90}, "needs both train and test"),
         ({"split": ["train", "test", "tset"] * 30}, "'tset', which is not"),
         ({"split": ["train", "test"] * 45, "folds": 3}, "split is given"),
+        ({"split": [True, False] * 45}, "Write train and test"),
+        (
+            {"split": ["train", "test", "test", "test"] * 22 + ["train"] * 2, "groups": [0] * 90},
+            "nothing to test",
+        ),
         ({"split_column": "side"}, "no column 'side'"),
     ],
 )

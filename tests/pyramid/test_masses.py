@@ -92,7 +92,35 @@ def test_a_whole_weight_is_as_many_copies_of_its_feature(normalize):
     kernel = dpmk.DAPMK(3, 2, normalize=normalize)
     matrix = kernel.fit_transform(list(map(FeatureSet, sets, [None] * 8, weights)))
     repeated = [own.repeat(counts, axis=0) for own, counts in zip(sets, weights, strict=True)]
-    assert_allclose(kernel.transform(repeated), matrix, rtol=1e-12)
+    ones = [FeatureSet(own, weights=np.ones(len(own))) for own in repeated]
+    assert_allclose(kernel.transform(ones), matrix, rtol=1e-12)
+
+
+@pytest.mark.parametrize("mass", ["count", "share", "root"])
+def test_many_faint_weights_stay_faint(mass):
+    features = np.repeat([0.0, 100.0], [50, 4950])[:, None]
+    both = FeatureSet(features, weights=np.repeat([1, 1e-6], [50, 4950]))
+    matrix = dpmk.PMK(0, 2, 1, mass=mass).fit_transform([both, both[:50]])
+    assert matrix[0, 1] > 0.98
+
+
+def test_shares_do_not_depend_on_the_unit_of_a_sets_weights():
+    sets = with_places_and_weights(clustered_sets(8))
+    kernel = dpmk.AutoPMK(2)
+    matrix = kernel.fit_transform(sets)
+    for unit in (2.0**-40, 2.0**40):
+        scaled = [FeatureSet(own, own.positions, own.weights * unit) for own in sets]
+        assert_array_equal(kernel.transform(scaled), matrix)
+
+
+def test_fill_values_hardly_change_the_auto_kernel():
+    rng, sets = (
+        np.random.default_rng(0),
+        np.stack([s[:40] for s in clustered_sets(200, most=400) if len(s) >= 40]),
+    )
+    spoiled = np.where(rng.random(sets.shape) < 0.002, -999999, sets)
+    kernel = dpmk.AutoPMK(2, pooling=1).fit(sets)
+    assert abs(kernel.transform(spoiled) - kernel.transform(sets)).max() < 0.05
 
 
 def test_fractional_weights_are_kept_to_a_thousandth_in_any_unit():
@@ -179,8 +207,11 @@ def test_sets_that_do_not_suit_the_grids_are_refused():
         dpmk.SpatialPMK().fit(carrying).transform(plain)
     with pytest.raises(InputError, match="set 0 has weights"):
         dpmk.DAPMK().fit(plain).transform(carrying)
-    with pytest.raises(InputError, match="set 0, row 1 brings its set's weights to over"):
-        dpmk.DAPMK().fit(carrying).transform([FeatureSet(plain[0][:2], weights=[1, 1e300])])
+    with pytest.raises(InputError, match="set 0 has no weights"):
+        dpmk.DAPMK().fit(carrying).transform(plain)
+    for weight, word in ((1e300, "large"), (1e-9, "small")):
+        with pytest.raises(InputError, match=f"weights of set 0 are too {word}"):
+            dpmk.DAPMK().fit(carrying).transform([FeatureSet(plain[0][:1], weights=[weight])])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ from scipy.spatial.distance import pdist
 import dpmk
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.grids import sample, scale
+from dpmk.pyramid.grids.blanks import without_blanks
+from dpmk.pyramid.grids.scaling import wild_values
 from dpmk.pyramid.sets import as_sets
 from tests.samples import clustered_sets
 
@@ -157,3 +159,10 @@ def test_fill_values_do_not_flatten_their_column(kernel, n_fills):
     sets = rng.normal(size=(40, 30, 3)) + 3 * labels[:, None, None] * [1, 0, 0]
     sets.reshape(-1, 3)[rng.choice(1200, n_fills, replace=False), 0] = -999999
     assert nearest_accuracy(kernel.fit_transform(sets), labels) == 1
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 8])
+def test_skewed_data_has_neither_blanks_nor_fill_values(dimension):
+    features = np.random.default_rng(0).lognormal(sigma=1.5, size=(4000, dimension))
+    skewed = sample.Sample(features, np.full(40, 100))
+    assert without_blanks(skewed) is skewed and not wild_values(features).any()

@@ -61,6 +61,11 @@ def test_means_follow_the_weights():
     assert_allclose(summarise(weighted).means[0], np.average(values, 0, np.arange(9)))
 
 
+def test_a_partition_of_empty_sets_with_extras_is_summarised():
+    empty = FeatureSet(np.empty((0, 3)), np.empty((0, 2)), [])
+    assert not summarise_sets(empty, np.zeros(2, int), np.zeros(2, "u8")).fingerprints.any()
+
+
 def test_extras_follow_their_rows():
     whole = FeatureSet(np.arange(12).reshape(4, 3), np.arange(8).reshape(4, 2), [1, 2, 3, 4])
     for part in (whole[::-2], whole[[3, 1]], whole[[3, 1], :2].astype("f4").copy()):

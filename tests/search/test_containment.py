@@ -61,3 +61,27 @@ def test_a_set_that_contains_everything_is_no_ones_best(tmp_path):
     everything = rng.uniform(-2, 3, (50_000, 2))
     index = dpmk.build_index(dpmk.write_store(tmp_path / "s.zarr", [*sets, everything]))
     assert 40 not in index.search(sets, 10).positions
+
+
+def test_a_few_long_documents_do_not_take_over_ordinary_queries(tmp_path):
+    rng = np.random.default_rng(0)
+    words, topics = rng.normal(size=(600, 16)), rng.dirichlet(np.full(600, 0.3), 12)
+
+    def post(topic):
+        return words[rng.choice(600, 60, p=topics[topic])] + rng.normal(size=(60, 16)) * 0.5
+
+    long = [np.vstack([post(topic) for topic in rng.integers(4, 12, 30)]) for _ in range(8)]
+    sets = [*(post(n % 4) for n in range(80)), *long]
+    index = dpmk.build_index(dpmk.write_store(tmp_path / "s.zarr", sets))
+    assert (index.search([post(n % 4) for n in range(20)], 10).positions < 80).all()
+    assert index.search([long[3][:60]], 1).positions.tolist() == [[83]]
+
+
+def test_an_index_that_outgrows_its_trees_gets_new_ones(pages, tmp_path):
+    first = dpmk.build_index(dpmk.write_store(tmp_path / "s.zarr", pages[:2]))
+    grown = dpmk.build_index(dpmk.write_store(tmp_path / "s.zarr", pages[2:4], append=True))
+    assert grown.grids == first.grids
+    store = dpmk.write_store(tmp_path / "s.zarr", pages[4:40], append=True)
+    grown, fresh = dpmk.build_index(store), dpmk.build_index(store, tmp_path / "fresh")
+    assert grown.n_added == 36 and grown.grids == fresh.grids and not dpmk.verify(grown.location)
+    assert_array_equal(grown.search(pages[:9], 3), fresh.search(pages[:9], 3))

@@ -70,6 +70,19 @@ def test_the_other_stores_give_the_same_answers(stored):
         assert_allclose(scores, np.take_along_axis(matrix, positions, axis=1), atol=1e-6)
 
 
+def test_an_old_gram_gains_its_baseline_when_its_job_is_run_again(stored):
+    assert dpmk.cross_validate_svm(stored / "dapmk", folds=2, C=1).baseline is None
+    dpmk.compute_gram(stored / "features", stored / "dapmk", KERNELS["dapmk"])
+    assert dpmk.cross_validate_svm(stored / "dapmk", folds=2, C=1).baseline["n_scored"] == 12
+
+
+def test_an_old_model_knows_its_training_sets_but_has_no_probabilities(stored):
+    found = dpmk.predict(stored / "model", stored / "features")
+    assert found.seen.sum() == 11 and found.probabilities is None  # one set is empty
+    with pytest.raises(dpmk.InputError, match="Train it again"):
+        dpmk.open_model(stored / "model").predict_proba(MORE)
+
+
 MORE = clustered_sets(5, seed=1, most=9)
 
 

@@ -55,7 +55,7 @@ def _curves(predictions: Predictions) -> dict[Any, np.ndarray]:
     judge, curves = predictions.judge, {}
     assert isinstance(judge, OfClasses)
     assert predictions.classes is not None
-    scores = predictions.scores[predictions.judged]
+    scores = judge.ranked
     for column, name in enumerate(predictions.classes.tolist()[-scores.shape[1] :]):
         positives, negatives = judge.sides(column)
         if len(positives) and len(negatives):

@@ -15,8 +15,8 @@ from dpmk.pyramid.grids.masses import COUNT, PRESENCE, Masses
 from dpmk.pyramid.grids.pooling import Pooling
 from dpmk.pyramid.sets import Sets
 
-HALF_POOLED, AUTO, COUNTS = "half pooled", "auto", "counts"
-MEANS, MEANS_AND_DEVIATIONS = "means", "means and deviations"
+HALF_POOLED, AUTO, COUNTS = "auto with more pooling", "auto", "plain counts of bins"
+MEANS, MEANS_AND_DEVIATIONS = "RBF on means", "RBF on means and deviations"
 LABEL_WEIGHTED = "bins weighted by the labels"
 
 # Vectors that are short beside their last 1 lie on a nearly flat patch of the sphere.
@@ -53,7 +53,7 @@ def candidates(
 ) -> Iterator[Kernel]:
     """The first is the one to keep unless another is clearly better."""
     for grids, counts in every:
-        suffix = ", with positions" if grids.n_coordinates else ""
+        suffix = ", using positions" if grids.n_coordinates else ""
         assert grids.pooling
         half = replace(grids.pooling, share=0.5, sharpness=1.0)
         yield BinnedKernel(HALF_POOLED + suffix, _with_pooling(grids, half), counts)
@@ -66,7 +66,8 @@ def candidates(
         )
         for pooling in _of_means(grids.pooling, counts.moments_of(sample)):
             yield BinnedKernel(MEANS, _with_pooling(binless, pooling), counts)
-        yield BinnedKernel(COUNTS, variant(grids, COUNT, None).with_normalize(False), counts)
+        if not grids.weight_step:  # weights were counted as shares of their set
+            yield BinnedKernel(COUNTS, variant(grids, COUNT, None).with_normalize(False), counts)
         if outcome.classes is None or len(outcome.classes) <= _MOST_CLASSES_WEIGHTED:
             yield LabelWeightedKernel(LABEL_WEIGHTED, grids, counts, outcome, sample)
 

@@ -17,6 +17,7 @@ from dpmk.storage.results.result import Result
 _TRAIN = {"train", "training", "trainval"}
 _TEST = {"test", "testing", "holdout"}
 _VALIDATION = {"val", "valid", "validation", "dev"}
+_UNCLEAR = ({"0", "1"}, {"true", "false"}, {"yes", "no"})  # either might mark the training sets
 _MOST_FOLDS = 100
 
 
@@ -38,6 +39,8 @@ class GivenSplit:
             raise InputError(f"The split has {min(unknown)!r}, which is not train, val or test.")
         if names & known and not (names & _TRAIN and names - _TRAIN):
             raise InputError(f"The split needs both train and test, but has only {sorted(names)}.")
+        if names in _UNCLEAR:
+            raise InputError(f"The split has only {sorted(names)}. Write train and test instead.")
         if not 2 <= len(names) <= _MOST_FOLDS:
             raise InputError(
                 f"The split has {len(names):,} different values. Give train and test, or from 2 "
@@ -65,11 +68,12 @@ class GivenSplit:
             for name in sorted(self._names, key=natural_order):
                 yield among(self._names - {name}), among({name})
 
-    def describe(self) -> str:
+    def describe(self, n_train: int, n_test: int) -> str:
         if not self.has_one_test:
             return f"{len(self._names)} given folds"
         unused = self._names & _VALIDATION and self._names & _TEST
-        return "the given one" + ", without its validation sets" * bool(unused)
+        text = f"as given: {n_train:,} sets to train and {n_test:,} to test"
+        return text + ", without the validation sets" * bool(unused)
 
 
 def with_split_column(labels: Any, name: str | None) -> Any:

@@ -163,6 +163,7 @@ def weights_of(outcome: Outcome, given: ClassWeight) -> np.ndarray:
     if not isinstance(given, Mapping):
         raise InputError(f"`class_weight` must be 'balanced' or weights by class, not {given!r}.")
     for label, weight in given.items():
+        label = bool(label) if outcome.classes.dtype == bool and label in (0, 1) else label
         if as_text(label) not in names:
             raise InputError(f"There is no class {label!r} to weight. They are like {names[0]!r}.")
         weights[names.index(as_text(label))] = positive_number(weight, f"The weight of {label!r}")

@@ -8,6 +8,8 @@ import numpy as np
 
 from dpmk.evaluate.intervals import SHARE
 
+_FEW_GROUPS = 10
+
 
 def decide(scores: np.ndarray) -> np.ndarray:
     """The position of each set's class."""
@@ -24,11 +26,16 @@ class OfClasses:
     RANGES: ClassVar = dict.fromkeys(("accuracy", "balanced_accuracy", "auroc"), SHARE)
 
     def __init__(
-        self, truth: np.ndarray, own: np.ndarray, scores: np.ndarray, weights: np.ndarray
+        self,
+        truth: np.ndarray,
+        own: np.ndarray,
+        scores: np.ndarray,
+        ranked: np.ndarray,
+        weights: np.ndarray,
     ) -> None:
         self.truth, self._weights = truth, weights
         self.is_right = own[decide(scores)] == truth
-        self._scores, self._scored = scores, own[-scores.shape[1] :]
+        self.ranked, self._scored = ranked, own[-scores.shape[1] :]
         is_untrained = (np.isneginf(scores) & (truth[:, None] == self._scored)).any(axis=1)
         self.is_known = np.isin(truth, own) & ~is_untrained
 
@@ -51,9 +58,20 @@ class OfClasses:
             "auroc": 0.5,
         }
 
+    def few_draws(self, units: np.ndarray) -> dict[str, float]:
+        """Where a class has few groups, the coin tosses that the means over classes are worth."""
+        sizes = np.bincount(np.unique([self.truth[self.is_known], units[self.is_known]], axis=1)[0])
+        if len(sizes := sizes[sizes > 0]) < 2 or sizes.min() >= _FEW_GROUPS:
+            return {}
+        of_areas = 3 * sizes * (1 - sizes / sizes.sum())  # from Mann and Whitney's variance
+        return {
+            "balanced_accuracy": len(sizes) ** 2 / np.sum(1 / sizes),
+            "auroc": of_areas[0] if len(sizes) == 2 else len(sizes) ** 2 / np.sum(1 / of_areas),
+        }
+
     def sides(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """The positives and the negatives of one column of scores."""
-        is_usable = self.is_known & np.isfinite(self._scores[:, column])
+        is_usable = self.is_known & np.isfinite(self.ranked[:, column])
         is_positive = self.truth == self._scored[column]
         return np.flatnonzero(is_usable & is_positive), np.flatnonzero(is_usable & ~is_positive)
 
@@ -71,9 +89,9 @@ class OfClasses:
 
         Also which sets are on each side, and each column's area under its ROC curve.
         """
-        shares, members = np.zeros((2, 2, *self._scores.shape))
-        areas, weights = np.zeros(self._scores.shape[1]), self._weights
-        for column, scores in enumerate(self._scores.T):
+        shares, members = np.zeros((2, 2, *self.ranked.shape))
+        areas, weights = np.zeros(self.ranked.shape[1]), self._weights
+        for column, scores in enumerate(self.ranked.T):
             positives, negatives = self.sides(column)
             if len(positives) and len(negatives):
                 beating = _share_below(scores[positives], scores[negatives], weights[negatives])
@@ -104,15 +122,20 @@ class OfQuantity:
         "correlation": (-1.0, 1.0),
     }
 
-    def __init__(self, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> None:
-        self.truth, self.predicted, self._weights = truth, predicted, weights
+    def __init__(
+        self, truth: np.ndarray, predicted: np.ndarray, ranked: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self.truth, self.predicted, self._ranked, self._weights = truth, predicted, ranked, weights
+
+    def few_draws(self, units: np.ndarray) -> dict[str, float]:
+        return {}
 
     def measure(self, factors: np.ndarray | float = 1.0) -> dict[str, Any]:
         weights = self._weights * factors
         weights, errors = weights / weights.sum(), self.predicted - self.truth
-        truth, predicted = (own - weights @ own for own in (self.truth, self.predicted))
+        truth, predicted = (own - weights @ own for own in (self.truth, self._ranked))
         squared, spread = weights @ errors**2, weights @ truth**2
-        varies = [np.ptp(own[weights > 0]) > 0 for own in (self.truth, self.predicted)]
+        varies = [np.ptp(own[weights > 0]) > 0 for own in (self.truth, self._ranked)]
         scale = np.sqrt(spread) * np.sqrt(weights @ predicted**2)
         return {
             "r2": float(1 - squared / spread) if varies[0] else None,
@@ -124,7 +147,7 @@ class OfQuantity:
     def chance(self) -> dict[str, Any]:
         """Of always answering the mean."""
         mean = np.full(len(self.truth), np.average(self.truth, weights=self._weights))
-        return OfQuantity(self.truth, mean, self._weights).measure() | {
+        return OfQuantity(self.truth, mean, mean, self._weights).measure() | {
             "r2": 0.0,
             "correlation": 0.0,
         }

@@ -40,6 +40,8 @@ class Predictions:
     groups: np.ndarray | None = None
     units: np.ndarray | None = None  # a number for each group and its copies, to resample by
     widening: float = 1.0  # of intervals, where the sets also trained each other's machines
+    priors: np.ndarray | None = None
+    """Each machine's mean target, if that is to be taken off its scores before they are ranked."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -76,13 +78,18 @@ class Predictions:
         if self.labels is None or not len(self.judged):
             return None
         scores = self.scores[self.judged]
+        ranked = scores if self.priors is None else scores - self.priors[self.judged]
         if self.classes is None:
             values = as_numbers(self.labels[self.judged])
-            return None if values is None else OfQuantity(values, scores[:, 0], self._weights)
+            return (
+                None
+                if values is None
+                else OfQuantity(values, scores[:, 0], ranked[:, 0], self._weights)
+            )
         truth, own = self._codes[1]
         if not np.isin(truth, own).any():
             return None  # the labels are of something else, such as the name of a folder
-        return OfClasses(truth, own, scores, self._weights)
+        return OfClasses(truth, own, scores, ranked, self._weights)
 
     @cached_property
     def measures(self) -> dict[str, Any]:
@@ -112,7 +119,10 @@ class Predictions:
         if self.judge is None:
             return {}
         units = self.judged if self.units is None else self.units[self.judged]
-        return intervals_of(self.judge.measure, units, self.judge.RANGES, self.widening)
+        judge = self.judge
+        return intervals_of(
+            judge.measure, units, judge.RANGES, self.widening, judge.few_draws(units)
+        )
 
     def _means_by(
         self, codes: np.ndarray, *values: np.ndarray
@@ -157,6 +167,7 @@ class Predictions:
             probabilities=means(self.probabilities),
             units=units,
             widening=self.widening,
+            priors=means(self.priors),
         )
 
     @cached_property

@@ -74,10 +74,15 @@ class Split:
             for repeat in range(self.repeats)
             for fold in self._once(outcome, rng)
         ]
+        if not folds and self.given:
+            raise InputError(
+                "The split leaves nothing to test. Its test sets have no labels, or their groups "
+                "or copies of them are among the training sets."
+            )
         if not folds:
             raise InputError(
-                "Validation needs labelled sets from at least two groups, on either side of the "
-                "split. Copies of one set count as one group."
+                "Validation needs labelled sets from at least two groups. "
+                "Copies of one set count as one group."
             )
         if not all(can_learn_from(outcome, fold.train) for fold in folds):
             raise InputError(
@@ -86,9 +91,10 @@ class Split:
             )
         return folds
 
-    def describe(self, outcome: Outcome, n_folds: int) -> str:
+    def describe(self, outcome: Outcome, folds: list[Fold]) -> str:
+        n_folds = len(folds)
         if self.given:
-            return self.given.describe()
+            return self.given.describe(len(folds[0].train), len(folds[0].test))
         if self.leave_one_group_out:
             return f"leave one of {n_folds:,} groups out"
         text = f"{n_folds // self.repeats} stratified folds"

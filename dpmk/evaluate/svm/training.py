@@ -17,7 +17,7 @@ from dpmk.evaluate.svm.binned import BinnedKernel
 from dpmk.evaluate.svm.candidates import binnings, candidates
 from dpmk.evaluate.svm.choosing import CLEARLY, choose_kernel
 from dpmk.evaluate.svm.exact import KernelLearner
-from dpmk.evaluate.svm.kernels import Kernel, mean_kernels
+from dpmk.evaluate.svm.kernels import SAMPLE_SETS, Kernel, mean_kernels
 from dpmk.evaluate.svm.linear import LinearLearner
 from dpmk.evaluate.svm.machines import ClassWeight, Learner, Machine, Refitting, Tuning, weights_of
 from dpmk.evaluate.svm.memory import require_memory
@@ -115,7 +115,7 @@ class Training:
         return self._prepared.means is not None
 
     def fit(self, train: np.ndarray) -> Trained:
-        """A machine for some of the labelled sets. No other set's label plays any part."""
+        """A machine for some of the labelled sets, chosen and tuned on their labels alone."""
         kernel, *others = kernels = self._prepared.kernels
         if others:
             margin = CLEARLY if self.chooses_kernel else 0
@@ -213,7 +213,8 @@ class Training:
     @cached_property
     def _mean_kernels(self) -> Sequence[Kernel]:
         assert self._prepared.means is not None
-        return mean_kernels(self._prepared.means, self._sample)
+        spread_out = self._usable[:: len(self._usable) // SAMPLE_SETS + 1]
+        return mean_kernels(self._prepared.means, spread_out)
 
     def _learner(self, kernel: Kernel) -> Learner:
         """Only the latest is kept, since each may fill much of the memory."""

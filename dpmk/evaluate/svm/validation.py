@@ -120,7 +120,7 @@ def cross_validate_svm(
     reports, predictions = _validate(training, parts)
     return Validation(
         task=outcome.task,
-        split=splitter.describe(outcome, len(parts)),
+        split=splitter.describe(outcome, parts),
         n_sets=len(outcome),
         n_unlabelled=len(training.sets) - len(outcome),
         n_seen_by_metric=int((~outcome.testable).sum()),
@@ -191,7 +191,7 @@ def _predictions(
     groups = None if outcome.group_names is None else outcome.group_names[tested]
     if groups is not None:
         notes["group"] = np.array(list(map(as_text, groups.tolist())), object)
-    targets = outcome.targets[tested]
+    targets, priors = outcome.targets[tested], _priors(training, folds)
     return Predictions(
         ids=training.described.ids[outcome.rows[tested]],
         scores=np.concatenate(scores)[order],
@@ -203,7 +203,24 @@ def _predictions(
         groups=groups,
         units=outcome.groups[tested],
         widening=_WIDENING if len(folds) > 1 else 1.0,
+        priors=None if priors is None else np.repeat(priors, lengths, axis=0)[order],
     )
+
+
+def _priors(training: Training, folds: list[Fold]) -> list[np.ndarray] | None:
+    """Each fold's mean target, where each tests one group.
+
+    Leaving a group out tilts the machine against that group's label. Ranked together as they are,
+    the folds' scores would then do far worse than chance on labels that mean nothing.
+    """
+    outcome = training.outcome
+    if training.class_weight or any(np.ptp(outcome.groups[fold.test]) for fold in folds):
+        return None
+    if outcome.classes is None:
+        return [outcome.targets[fold.train].mean(keepdims=True) for fold in folds]
+    n_classes = len(outcome.classes)
+    sizes = (np.bincount(outcome.targets[fold.train], minlength=n_classes) for fold in folds)
+    return [(2 * own / own.sum() - 1)[n_classes == 2 :] for own in sizes]
 
 
 def train_svm(source: Any, labels: Labels = None, groups: Any = None, **options: Any) -> Model:

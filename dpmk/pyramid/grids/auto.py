@@ -36,7 +36,7 @@ class AutoParameters(KernelParameters):
 
     n_levels: int = len(LEVEL_VALUES)
     mass: str = ROOT
-    rarity: float = 2.0
+    rarity: float = 3.0
     pooling: float | str = "auto"
     use_positions: bool | None = None
     n_columns: int | None = None

@@ -41,7 +41,7 @@ class Grids(ABC):
     masses: Masses | None = None
     pooling: Pooling | None = None
     weight_step: float | None = None
-    """Features' weights are rounded to whole multiples of this."""
+    """Set if the features have weights. For counts, they are rounded to multiples of this."""
 
     def __post_init__(self) -> None:
         for array in self.arrays().values():
@@ -108,8 +108,11 @@ class Grids(ABC):
                 f"The kernel uses {self.n_coordinates}-D positions, and {name} has none such. Give "
                 "them, as a store or a dpmk.FeatureSet can."
             )
-        if sets.is_weighted and not self.weight_step:
-            raise InputError(f"{name} has weights, but the kernel was fitted to sets without any.")
+        if sets.is_weighted != bool(self.weight_step):
+            own, other = ("has", "without") if sets.is_weighted else ("has no", "with")
+            raise InputError(
+                f"{name} {own} weights, but the kernel was fitted to sets {other} them."
+            )
         if self.capped_sizes(sets.sizes).max() > (limit := self.most_mass):
             largest = int(np.argmax(sets.sizes))
             raise InputError(

@@ -13,6 +13,7 @@ N_PROBES = 256
 _NEIGHBOUR = N_PROBES // 20
 _LEAST_SHARE = 0.08
 _CROWDED = 5  # times as near to its neighbours as a feature in the open is
+_GAP = 3
 _MOST_SHARE = 0.6
 _FEATURES_COMPARED = 1024
 _CLEARLY = 4  # standard deviations
@@ -29,6 +30,9 @@ def without_blanks(sample: Sample) -> Sample:
     radius = np.quantile(reaches, 1 - _LEAST_SHARE, method="lower") / _CROWDED
     is_crowded = (reaches < radius) & (reaches > 0)  # exact repeats mislead nothing
     if is_crowded.mean() < _LEAST_SHARE or not np.isfinite(radius):
+        return sample
+    # Skewed data is dense in places too, but thins out by degrees.
+    if np.quantile(reaches[reaches >= radius], 0.2) < _GAP * np.quantile(reaches[is_crowded], 0.8):
         return sample
     is_blank = _distances(np.asarray(sample.features), probes[is_crowded]).min(axis=1) < radius
     rest, blanks = sample.only(~is_blank), sample.only(is_blank)

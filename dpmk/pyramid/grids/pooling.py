@@ -14,6 +14,7 @@ from dpmk.pyramid.native.jit import as_readable, compiled, inlined, read_only
 
 LENGTH = 2048  # so that float32 holds each partial sum of a dot product exactly
 STEPS = 4096  # in a spread; features are rounded to these, so that their order cannot matter
+_WILD = 4 * LIMIT * STEPS
 _DEVIATIONS = 0.5  # how much they count beside the means
 _LEAST_RELIABILITY = 0.02
 _LANES = 8
@@ -140,5 +141,7 @@ def _add_up(
 @inlined
 def _powers(steps: Any, count: int) -> tuple:
     within = simd.smaller(simd.larger(steps, -LIMIT * STEPS), LIMIT * STEPS)
-    whole = simd.convert(simd.floor(within + 0.5), np.int64)
+    # 1 for a value that is near enough to count, and 0 for one that can only be a fill value.
+    is_tame = simd.smaller(simd.larger(simd.floor(simd.absolute(steps) / -_WILD + 2), 0), 1)
+    whole = simd.convert(simd.floor(within * is_tame + 0.5), np.int64)
     return whole * count, whole * whole * count

@@ -7,9 +7,10 @@ import numpy as np
 from dpmk.pyramid.grids.sample import Sample
 from dpmk.pyramid.grids.scale import round_to_8_bits
 
-WILD = 50  # times as far from a column's median as its values usually lie
-MOST_WILD_SHARE = 0.05
+WILD_GAP = 20  # a fill value lies this many times as far from its column's median as the others
+FEW = 0.01  # of a column's values
 MOST_FILL_VALUES = 3
+_LEAST_TAME = 5
 LIMIT = 16
 """Scaled values are cut off this many spreads from their centre."""
 
@@ -23,7 +24,7 @@ _FOREIGN = 30  # a column so much wider or narrower than most is in other units
 def means_and_deviations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of each column, without its wild values. A constant column has a deviation of 0."""
     values = np.asarray(values).astype(np.float64)
-    is_wild = _wild_values(values)
+    is_wild = wild_values(values)
     counted = ~is_wild if is_wild.any() else True
     highest = values.max(axis=0, where=counted, initial=-np.inf)
     lowest = values.min(axis=0, where=counted, initial=np.inf)
@@ -34,18 +35,42 @@ def means_and_deviations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values.mean(axis=0, where=counted) * unit, deviations
 
 
-def _wild_values(values: np.ndarray) -> np.ndarray:
-    """Values far from all others of their column, if they are few or are one value many times."""
-    some = np.sort(values[:: -(-len(values) // _ROWS_FOR_MEDIANS)] / 2, axis=0)  # cannot overflow
-    middle = some[(len(some) - 1) // 2]
-    distances = np.sort(abs(some - middle), axis=0)
-    # Values at the median do not count, since in a sparse column they are nearly all.
-    places = ((distances == 0).sum(axis=0) + len(some) - 1) // 2
-    usual = np.take_along_axis(distances, places[None], axis=0)[0]
-    is_wild = abs(values / 2 - middle) / WILD > np.where(usual > 0, usual, np.inf)
-    for column in np.flatnonzero(is_wild.mean(axis=0) > MOST_WILD_SHARE):
-        is_wild[:, column] &= len(np.unique(values[is_wild[:, column], column])) <= MOST_FILL_VALUES
+def wild_values(values: np.ndarray) -> np.ndarray:
+    """Which values lie beyond a wide gap in their column, if they are few or are often the same."""
+    some = values[:: -(-len(values) // _ROWS_FOR_MEDIANS)].astype(np.float64) / 2  # no overflow
+    middle = np.quantile(some, 0.5, axis=0, method="lower")
+    usual = usual_distances(abs(some - middle))
+    if usual.any():  # a nearly constant column is judged by the others
+        usual[usual == 0] = np.median(usual[usual > 0])
+    distances, usual = abs(values / 2.0 - middle), np.where(usual > 0, usual, np.inf)
+    is_wild = distances / WILD_GAP > usual
+    for column in np.flatnonzero(is_wild.any(axis=0)):
+        is_wild[:, column] = _beyond_a_gap(distances[:, column], usual[column])
     return is_wild
+
+
+def usual_distances(distances: np.ndarray, share: float = 0.5) -> np.ndarray:
+    """A quantile of each column's distances from its median, or 0 if only a few are not 0.
+
+    Those at the median are left out, since in a sparse or binary column they are nearly all.
+    """
+    n_others = np.count_nonzero(distances, axis=0)
+    places = len(distances) - n_others + ((n_others - 1) * share).astype(int)
+    found = np.take_along_axis(
+        np.sort(distances, axis=0), places.clip(max=len(distances) - 1)[None], 0
+    )
+    return found[0] * (n_others > max(FEW * len(distances), 1))
+
+
+def _beyond_a_gap(distances: np.ndarray, usual: float) -> np.ndarray:
+    outer = np.sort(distances)[max(len(distances) // 2, _LEAST_TAME - 1) :]
+    for edge in outer[:-1][outer[1:] / WILD_GAP > np.maximum(outer[:-1], usual)]:
+        is_wild = distances > edge
+        # If the rest of the column is constant, a common far value is merely its other state.
+        is_repeated = edge > 0 and len(np.unique(distances[is_wild])) <= MOST_FILL_VALUES
+        if is_repeated or is_wild.sum() <= max(FEW * len(distances), 1):
+            return is_wild
+    return np.zeros(len(distances), bool)
 
 
 def power_of_two_near(values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from dpmk.pyramid.sets import Sets, name_row, read_finite
 from dpmk.pyramid.signing.counting import count_bins
 from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
 from dpmk.pyramid.signing.weighing import weigh
+from dpmk.pyramid.signing.weights import whole_weights
 
 PARTITION_BYTES = 128 * 2**20
 _VALUES_PREPARED_AT_ONCE = 2**18
@@ -68,20 +69,17 @@ def count(
     else:
         extras.pop("positions", None)
     features = with_extras(np.asarray(features).reshape(len(features), grids.dimension), **extras)
-    rows, sizes = _rows_to_count(grids, features, sizes, only)
+    counts = None
+    if "weights" in extras:
+        counts = whole_weights(grids, extras["weights"], sizes, lambda n: sets.name(part[n]))
+    rows, sizes = _rows_to_count(grids, features, sizes, counts, only)
     features = features if len(rows) == len(features) else features[rows]
-    counts = _whole_weights(grids, features)
+    counts = None if counts is None else counts[rows]
     keys, bad_row = _prepared_keys(grids, features)
     if bad_row >= 0:
         raise InputError(
             f"{name_row(sets, part.start, rows[bad_row])} holds a value too large to bin. Check "
             "it, or give a larger `finest_side`."
-        )
-    if counts is not None and len(heavy := _too_heavy(grids, counts, sizes)):
-        raise InputError(
-            f"{name_row(sets, part.start, rows[heavy[0]])} brings its set's weights to over "
-            f"{grids.most_mass * (grids.weight_step or 1):,.6g}, far more than those of the sets "
-            "that the kernel was fitted to. Check them, or sample the set with `max_features`."
         )
     counted = count_bins(keys, sizes, counts)
     if not grids.pooling:
@@ -91,35 +89,20 @@ def count(
 
 
 def _rows_to_count(
-    grids: Grids, features: np.ndarray, sizes: np.ndarray, only: np.ndarray | None
+    grids: Grids,
+    features: np.ndarray,
+    sizes: np.ndarray,
+    counts: np.ndarray | None,
+    only: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Those of the wanted sets that have a weight and are under the cap; and how many each has."""
     only = np.ones(len(sizes), bool) if only is None else only
-    is_counted = only.repeat(sizes)
-    if (weights := extras_of(features).get("weights")) is not None:
-        is_counted &= weights > 0
-    rows = np.flatnonzero(is_counted)
+    rows = np.flatnonzero(only.repeat(sizes) & (True if counts is None else counts > 0))
     sizes = np.diff(rows.searchsorted(offsets_of(sizes)))[only]
     if (cap := grids.parameters.max_features) and sizes.max() > cap:
         some = features if len(rows) == len(features) else features[rows]
         rows = rows[rows_under_cap(some, sizes, cap, grids.parameters.seed)]
     return rows, grids.capped_sizes(sizes)
-
-
-def _whole_weights(grids: Grids, features: np.ndarray) -> np.ndarray | None:
-    """How many times each feature counts. One without a weight has a weight of 1."""
-    if not grids.weight_step:
-        return None
-    weights = extras_of(features).get("weights", np.ones(len(features)))
-    steps = np.minimum(weights, grids.weight_step * 2 * grids.most_mass) / grids.weight_step
-    return np.maximum(np.rint(steps), 1).astype(np.int64)
-
-
-def _too_heavy(grids: Grids, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    so_far = offsets_of(counts)
-    return np.flatnonzero(
-        so_far[1:] - so_far[offsets_of(sizes)[:-1]].repeat(sizes) > grids.most_mass
-    )
 
 
 def _prepared_keys(grids: Grids, features: np.ndarray) -> tuple[np.ndarray, int]:

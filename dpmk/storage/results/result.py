@@ -8,6 +8,7 @@ import numpy as np
 from dpmk.columns import COLUMNS
 from dpmk.errors import InputError, StoreError
 from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.signing.by_set import split
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.publishing.published import Published, open_published
 from dpmk.storage.results.journal import RESULT_KINDS, Plan
@@ -46,9 +47,17 @@ class Result:
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        """Of each row, to tell copies by."""
-        found = self.published.latest().get("sets/fingerprints")
-        return self.hashes[:, None] if found is None else found[: len(self)]
+        """Of each row, to tell copies by.
+
+        Format 1 has none, so there sets with equal signatures all get the first one's hash.
+        """
+        if (found := self.published.latest().get("sets/fingerprints")) is not None:
+            return found[: len(self)]
+        names = [
+            digest_of(one.keys, one.counts) for part in self.signatures() for one in split(part)
+        ]
+        _, firsts, kinds = np.unique(names[: len(self)], return_index=True, return_inverse=True)
+        return self.hashes[firsts[kinds], None]
 
     def means(self) -> np.ndarray | None:
         """Each row's mean feature. A result of format 1 has none until its job is run again."""
