@@ -26,10 +26,7 @@ LARGER = 4
 _LEVELS = (0, 1)
 _LIGHT = 0.25  # of a query's mean mass. Lighter bins are common ones, which say little
 _PROBE_FEATURES = 128
-_MOST_DRAWS = 16  # a query's features are alike, so more of them hardly narrow what luck can give
-_CLEARLY = 2  # standard deviations
-_MOSTLY = 0.5
-_LEAST_ROOM = 0.05  # so that a set that contains everything scores 0, not 0 / 0
+_MOSTLY = 0.6
 
 
 class Sizes(NamedTuple):
@@ -114,11 +111,9 @@ def with_containment(
     own_sizes = sizes.queries[:, None]
     if not (is_larger := (sizes.others >= LARGER * own_sizes) & (own_sizes > 0)).any():
         return tile
-    chances = chances.T[:, None]
-    luck = _CLEARLY * np.sqrt(chances * (1 - chances) / own_sizes.clip(1, _MOST_DRAWS))
-    limits = (chances + luck).astype(np.float32)
-    beyond = KeyBins.of(grids, queries).shares_in(grids, others) - limits
-    contained = (beyond / np.maximum(1 - limits, _LEAST_ROOM)).max(axis=0)
+    contained = (KeyBins.of(grids, queries).shares_in(grids, others) - chances.T[:, None]).max(
+        axis=0
+    )
     # A query of ordinary size is meant as a whole, unless a set holds most of it.
     is_larger &= are_short(sizes.queries, sizes.usual)[:, None] | (contained > _MOSTLY)
     if pooling := grids.pooling:
