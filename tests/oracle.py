@@ -107,7 +107,7 @@ def masses_of(grids, counts, segment):
         weight = table.get(key, masses.other_weight) if table else masses.other_weight
         exact[name] = {"root": math.sqrt(count), "presence": 1}.get(kind, count) * weight
     factor = masses.scale * ((grids.weight_step or 1) if kind == "count" else 1)
-    if kind in ("share", "root"):
+    if masses.has_one_total:
         factor /= sum(exact.values()) or 1
     # A mass that is exactly half way depends on the order of that sum, so tests avoid those.
     return Counter({name: max(round(mass * factor), 1) for name, mass in exact.items() if mass})

@@ -86,9 +86,10 @@ def _with_masses_and_pooling(grids: Grids, sample: Sample, large_size: float) ->
     counted = _count(grids, thinned) if parameters.rarity or parameters.pooling == "auto" else []
     if parameters.mass != COUNT or parameters.rarity:
         total = min(max(_TOTAL_PER_FEATURE * large_size, _LEAST_TOTAL), grids.most_mass // 2)
-        scale = float(total if parameters.mass in (SHARE, ROOT) else UNITS)
+        has_one_total = parameters.mass in (SHARE, ROOT)
+        scale = float(total if has_one_total else UNITS)
         rarities = _rarities(counted if parameters.rarity else [], parameters.rarity)
-        grids = replace(grids, masses=Masses(scale, *rarities))
+        grids = replace(grids, masses=Masses(scale, *rarities, has_one_total))
     if parameters.pooling:
         pooling, reliability = Pooling.fit(sample, rng)
         share = parameters.pooling

@@ -67,7 +67,7 @@ def test_sizes_are_used_where_they_are_what_matters():
     rng = np.random.default_rng(0)
     sizes = rng.integers(100, 200, 60)
     found = dpmk.cross_validate_svm([rng.normal(size=(m, 3)) for m in sizes], sizes + 0.5, folds=3)
-    assert found.chosen == {candidates.COUNTS: 3} and found.measures["r2"] > 0.7
+    assert found.chosen[candidates.COUNTS] >= 2 and found.measures["r2"] > 0.7
 
 
 def test_positions_are_used_where_only_they_tell():

@@ -13,15 +13,16 @@ from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.projection import Projection
 from dpmk.evaluate.svm.reading import Reader
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.grids.masses import PRESENCE, UNITS, Masses
+from dpmk.pyramid.grids.masses import ROOT, UNITS, Masses
 from dpmk.pyramid.matching.matrix import Columns, map_on_threads
 from dpmk.pyramid.signing.by_set import select
-from dpmk.pyramid.signing.signatures import SET_MASK, Signatures
+from dpmk.pyramid.signing.signatures import SET_BITS, SET_MASK, Signatures
 from dpmk.pyramid.signing.weighing import weigh
 
 BY_CHANCE = 0.01
 """The share of bins that the labels would weight if they had nothing to do with the sets."""
 
+_ROOT_OF_A_WEIGHT = 64  # roughly, since a weighted set's counts add up to millions
 _LEVELS_WEIGHTED = 2  # the finest; every set holds the coarser bins
 
 
@@ -75,7 +76,7 @@ class BinnedKernel(Kernel):
 
 @dataclass(eq=False)
 class LabelWeightedKernel(BinnedKernel):
-    """For classes that a few features decide. A set's mass in a bin is only whether it holds it.
+    """For classes that a few features decide. A mass is the root of a count, not of a share.
 
     A bin's weight is by how much its chi-square with the label exceeds what chance would give.
     Only the `sample`'s training sets have a say. Most bins get no weight.
@@ -87,33 +88,36 @@ class LabelWeightedKernel(BinnedKernel):
     sample: np.ndarray
 
     def fitted(self, train: np.ndarray) -> Kernel:
-        (keys, presence), is_known = self._presence, np.isin(self.sample, train)
-        statistics, freedom = _chi_squares(presence[is_known], self.outcome, self.sample[is_known])
+        (keys, roots), is_known = self._roots, np.isin(self.sample, train)
+        statistics, freedom = _chi_squares(roots[is_known], self.outcome, self.sample[is_known])
         excess = statistics - chdtri(freedom, BY_CHANCE)
         weights = excess[excess > 0]
         if len(weights):
             weights = np.maximum(weights / np.median(weights), 1 / UNITS)
-        masses = Masses(float(UNITS), keys[excess > 0], weights.astype(np.float32), 0.0)
-        return BinnedKernel(self.name, variant(self.grids, PRESENCE, masses), self.counts)
+        scale = UNITS / (_ROOT_OF_A_WEIGHT if self.grids.weight_step else 1)
+        masses = Masses(scale, keys[excess > 0], weights.astype(np.float32), other_weight=0.0)
+        return BinnedKernel(self.name, variant(self.grids, ROOT, masses), self.counts)
 
     @cached_property
-    def _presence(self) -> tuple[np.ndarray, Any]:
-        """The bins' keys, and a sparse matrix (sample, bins) of which sets hold them."""
-        parts, keys, owners, first = self.counts.of(self.sample), [], [], 0
+    def _roots(self) -> tuple[np.ndarray, Any]:
+        """The bins' keys, and a sparse matrix (sample, bins) of the roots of the sets' counts."""
+        parts, keys, owners, counts, first = self.counts.of(self.sample), [], [], [], 0
         for part in parts:
             levels = np.arange(self.grids.n_segments) % (self.grids.n_levels - 1)
             is_fine = (levels < _LEVELS_WEIGHTED).repeat(np.diff(part.starts[:, 0]))
             keys.append((part.keys[is_fine], part.holders[is_fine]))
-            owners.append((part.entries[is_fine.repeat(part.holders)] & SET_MASK) + first)
+            entries = part.entries[is_fine.repeat(part.holders)]
+            owners.append((entries & SET_MASK) + first)
+            counts.append(entries >> SET_BITS)
             first += len(part.sizes)
         every, holders = map(np.concatenate, zip(*keys, strict=True))
         distinct, bins = np.unique(every, return_inverse=True)
         places = np.concatenate(owners).astype(np.int32), bins.astype(np.int32).repeat(holders)
-        ones = np.ones(len(places[0]), np.float32)
-        return distinct, sparse.csr_array((ones, places), shape=(first, len(distinct)))
+        roots = np.sqrt(np.concatenate(counts, dtype=np.float32))
+        return distinct, sparse.csr_array((roots, places), shape=(first, len(distinct)))
 
 
-def _chi_squares(presence: Any, outcome: Outcome, sets: np.ndarray) -> tuple[np.ndarray, int]:
+def _chi_squares(roots: Any, outcome: Outcome, sets: np.ndarray) -> tuple[np.ndarray, int]:
     """Each bin's statistic, and their degrees of freedom. A quantity counts by its ranks."""
     targets = outcome.targets[sets]
     if outcome.classes is None:
@@ -123,13 +127,15 @@ def _chi_squares(presence: Any, outcome: Outcome, sets: np.ndarray) -> tuple[np.
         codes = (ranks - ranks.mean())[:, None] if len(sets) else np.empty((0, 1))
     else:
         codes = 1.0 * (targets[:, None] == np.unique(targets))
-    shares = presence.sum(axis=0, dtype=np.float64) / max(len(sets), 1)
-    surplus = presence.T @ codes - np.outer(shares, codes.sum(axis=0))
+    roots, evenly = roots.astype(np.float64), np.full(len(sets), 1 / max(len(sets), 1))
+    means = evenly @ roots
+    variances = evenly @ roots.power(2) - means**2
+    surplus = roots.T @ codes - np.outer(means, codes.sum(axis=0))
     statistics = (np.square(surplus) / np.square(codes).sum(axis=0).clip(1e-9)).sum(axis=1)
-    return statistics / (shares * (1 - shares)).clip(1e-9), max(codes.shape[1] - 1, 1)
+    return statistics / variances.clip(1e-6), max(codes.shape[1] - 1, 1)
 
 
 def variant(grids: Grids, mass: str, masses: Masses | None) -> Grids:
-    """The same bins with other masses, and no pooled part."""
-    parameters = replace(grids.parameters, mass=mass, rarity=0, pooling=0)
+    """The same bins with other masses, no pooled part and no normalising."""
+    parameters = replace(grids.parameters, mass=mass, rarity=0, pooling=0, normalize=False)
     return replace(grids, parameters=parameters, masses=masses, pooling=None)

@@ -67,13 +67,13 @@ def candidates(
         for pooling in _of_means(grids.pooling, counts.moments_of(sample)):
             yield BinnedKernel(MEANS, _with_pooling(binless, pooling), counts)
         if not grids.weight_step:  # weights were counted as shares of their set
-            yield BinnedKernel(COUNTS, variant(grids, COUNT, None).with_normalize(False), counts)
+            yield BinnedKernel(COUNTS, variant(grids, COUNT, None), counts)
         if outcome.classes is None or len(outcome.classes) <= _MOST_CLASSES_WEIGHTED:
             yield LabelWeightedKernel(LABEL_WEIGHTED, grids, counts, outcome, sample)
 
 
 def _with_pooling(grids: Grids, pooling: Pooling) -> Grids:
-    parameters = replace(grids.parameters, pooling=pooling.share)
+    parameters = replace(grids.parameters, pooling=pooling.share, normalize=True)
     return replace(grids, parameters=parameters, pooling=pooling)
 
 

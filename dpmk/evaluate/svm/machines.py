@@ -130,7 +130,10 @@ def clearly_best(merits: np.ndarray, groups: np.ndarray, usual: int, margin: flo
 
 
 class Refitting(Learner):
-    """For a kernel that learns from the labels. Each machine's has seen only its own sets."""
+    """For a kernel that learns from the labels. Each machine's has seen only its own sets.
+
+    Their scales differ, so each C is divided by the sets' variance in its machine's space.
+    """
 
     def __init__(
         self,
@@ -144,6 +147,7 @@ class Refitting(Learner):
 
     def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
         learner = self._learner_for(self.kernel.fitted(train))
+        costs = [cost / (learner.spread if learner.spread > 1e-9 else 1) for cost in costs]
         return (machine._replace(learner=learner) for machine in learner.fit(train, costs))
 
     def scores(self, machine: Machine, sets: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ UNITS = 4
 class Masses:
     """A bin's mass is its count, the root of that, or 1, times the bin's weight, times a factor.
 
-    For shares and their roots, the factor brings each level of each pyramid to `scale` in all.
+    With `has_one_total`, the factor brings each level of each pyramid to `scale` in all.
     Otherwise it is `scale` itself. Masses are then rounded, but never down to 0.
     """
 
@@ -22,6 +22,7 @@ class Masses:
     keys: np.ndarray  # ascending: the bins that have a weight of their own
     weights: np.ndarray
     other_weight: float = 1.0
+    has_one_total: bool = False
 
     def weights_of(self, keys: np.ndarray) -> np.ndarray:
         if not len(self.keys):

@@ -4,7 +4,7 @@ import numpy as np
 
 from dpmk.errors import InputError
 from dpmk.pyramid.grids.base import MAX_SET_SIZE, Grids
-from dpmk.pyramid.grids.masses import COUNT, PRESENCE, ROOT, SHARE
+from dpmk.pyramid.grids.masses import COUNT, PRESENCE, ROOT
 from dpmk.pyramid.native.jit import compiled, inlined
 from dpmk.pyramid.signing.counting import cut_to_size
 from dpmk.pyramid.signing.signatures import (
@@ -37,7 +37,7 @@ def weigh(grids: Grids, counted: Signatures, moments: np.ndarray) -> Signatures:
     )
     power = {PRESENCE: 0.0, ROOT: 0.5}.get(mass, 1.0)
     weights, factors = masses.weights_of(counted.keys), np.empty(n_sets)
-    _weigh(counted, weights, power, scale, mass in (SHARE, ROOT), factors, result)
+    _weigh(counted, weights, power, scale, masses.has_one_total, factors, result)
     if level_totals(grids, result.sizes, result.totals).max() > grids.most_mass * grids.n_pyramids:
         raise InputError("A set is too large for these masses. Sample it with `max_features`.")
     return cut_to_size(result)
