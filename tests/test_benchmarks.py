@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import dpmk
 from benchmarks import baseline
+from benchmarks.panel import rivals
 from tests.samples import clustered_sets
 
 
@@ -37,3 +39,11 @@ def test_a_tiny_benchmark_runs(tmp_path, monkeypatch, capsys, request):
     monkeypatch.setattr(sys, "argv", ["benchmarks", "no-data", "shapes", *options])
     main()
     assert "| bags | 40 | " in capsys.readouterr().out
+
+
+def test_every_rival_of_the_panel_learns_easy_classes(tmp_path):
+    sets = [features for features in clustered_sets(45) if len(features)]
+    labels = np.delete(np.arange(45), 2) % 3
+    store = dpmk.write_store(tmp_path / "s", sets, labels=labels)
+    features = rivals.Features.of(store)
+    assert min(rivals.rival_accuracy(store, features, name, 0) for name in rivals.RIVALS) > 0.85

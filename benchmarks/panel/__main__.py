@@ -15,6 +15,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from benchmarks.panel import parts
+from benchmarks.panel.shuffled import report_shuffled
 from benchmarks.paper.study import Study
 
 PARTS = {
@@ -23,6 +24,7 @@ PARTS = {
     "retrieval": parts.report_retrieval,
     "images": parts.report_images,
     "search": parts.report_search,
+    "shuffled": report_shuffled,
 }
 
 

@@ -149,6 +149,7 @@ def report_search(study: Study) -> None:
         return {way: np.mean(one.positions[:, 0] == queries.labels) for way, one in found.items()}
 
     def precision(name: str, seed: int) -> dict[str, float]:
+        """Each set is a query of ordinary size, and finds itself first."""
         store = _store(study, name)
         with tempfile.TemporaryDirectory() as folder:
             index = indexed(name, seed, folder)
@@ -166,8 +167,8 @@ def report_search(study: Study) -> None:
             study.once(["passages", s], own_first, s) for s in study.seeds
         ]
     }
-    for name in ("news",):
-        found = [study.once(["search", name, seed], precision, name, seed) for seed in study.seeds]
-        runs[f"{name}: precision at 10"] = found
+    runs["news: precision at 10"] = [
+        study.once(["search", "news", s], precision, "news", s) for s in study.seeds
+    ]
     rows = [[title, shown(own, "default"), shown(own, "whole")] for title, own in runs.items()]
     print_table("Search", ["Queries", "Default", "Whole sets only"], rows)
