@@ -50,7 +50,6 @@ class OfClasses:
         }
 
     def chance(self) -> dict[str, Any]:
-        """The best that a guess can do without a look at the sets."""
         sizes = np.bincount(self.truth, self._weights)
         return {
             "accuracy": float(sizes.max() / sizes.sum()),

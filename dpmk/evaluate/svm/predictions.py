@@ -40,6 +40,7 @@ class Predictions:
     groups: np.ndarray | None = None
     units: np.ndarray | None = None  # a number for each group and its copies, to resample by
     widening: float = 1.0  # of intervals, where the sets also trained each other's machines
+    commonest: np.ndarray | None = None  # the classes with the most training sets, if known
     priors: np.ndarray | None = None
     """Each machine's mean target, if that is to be taken off its scores before they are ranked."""
 
@@ -110,8 +111,13 @@ class Predictions:
 
     @cached_property
     def chance(self) -> dict[str, Any]:
-        """The measures of the best guess that ignores the sets."""
-        return self.judge.chance() if self.judge else {}
+        """The measures of a guess that ignores the sets: the commonest class, or the mean."""
+        found = self.judge.chance() if self.judge else {}
+        if isinstance(self.judge, OfClasses) and self.commonest is not None:
+            is_guessed = np.isin(self.judge.truth, self._codes[1][1][self.commonest])
+            share = np.average(is_guessed, weights=self._weights)
+            found["accuracy"] = float(share / len(self.commonest))
+        return found
 
     @cached_property
     def interval(self) -> Intervals:

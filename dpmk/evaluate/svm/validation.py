@@ -12,6 +12,7 @@ from dpmk.errors import InputError
 from dpmk.evaluate.intervals import Intervals
 from dpmk.evaluate.svm.given_split import GivenSplit, read_split_column, with_split_column
 from dpmk.evaluate.svm.model import Model
+from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.predictions import Predictions
 from dpmk.evaluate.svm.splits import Fold, Split
 from dpmk.evaluate.svm.training import Training
@@ -19,8 +20,9 @@ from dpmk.labels.joining import Labels, aligned
 
 log = logging.getLogger(__name__)
 
-# Two sets that each train the other's machine err together, which up to doubles the variance.
-_WIDENING = 1.35
+# Two sets that each train the other's machine err together, which resampling does not see.
+# Repeats average away the rest of the noise, so that part is then a larger share.
+_WIDENING, _WIDENING_OF_REPEATS = 1.35, 1.7
 
 
 @dataclass(frozen=True)
@@ -202,9 +204,17 @@ def _predictions(
         probabilities=np.concatenate(probabilities)[order] if probabilities else None,
         groups=groups,
         units=outcome.groups[tested],
-        widening=_WIDENING if len(folds) > 1 else 1.0,
+        widening=_WIDENING_OF_REPEATS if repeats.any() else _WIDENING if len(folds) > 1 else 1.0,
+        commonest=_commonest(outcome, folds),
         priors=None if priors is None else np.repeat(priors, lengths, axis=0)[order],
     )
+
+
+def _commonest(outcome: Outcome, folds: list[Fold]) -> np.ndarray | None:
+    if outcome.classes is None:
+        return None
+    sizes = np.bincount(outcome.targets[np.concatenate([fold.train for fold in folds])])
+    return np.flatnonzero(sizes == sizes.max())
 
 
 def _priors(training: Training, folds: list[Fold]) -> list[np.ndarray] | None:
