@@ -84,7 +84,11 @@ def draw_probe(grids: Grids, sets: Sets) -> Signatures:
     """A set of features from all over the collection, which stands for any unrelated query."""
     seed = grids.parameters.seed
     sample = draw_sample(sets, seed, _PROBE_FEATURES, SampleSize(n_runs=32, least_sets_per_run=4))
-    rows = sample.rows(_PROBE_FEATURES * bool(len(sample.sizes)), np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    if len(sample.sizes):  # as many from each set, or a large one would seem to hold everything
+        small = int(np.quantile(sample.sizes, 0.25, method="lower"))
+        sample = sample.thinned(min(-(-_PROBE_FEATURES // len(sample.sizes)), small), rng)
+    rows = rng.permutation(len(sample.features))[:_PROBE_FEATURES]
     probe = sample.features[rows]
     if sets.is_weighted:  # it stands for any features, however heavy
         probe = with_extras(probe, **extras_of(probe) | {"weights": np.ones(len(rows))})

@@ -22,13 +22,13 @@ LABEL_WEIGHTED = "bins weighted by the labels"
 # Vectors that are short beside their last 1 lie on a nearly flat patch of the sphere.
 _MEANS_LENGTH, _MEANS_SHARPNESSES = 1 / 3, (2.5, 15.0)
 _NO_BINS = Masses(1.0, np.empty(0, np.uint64), np.empty(0, np.float32), other_weight=0.0)
-_MOST_CLASSES_WEIGHTED = 32
+_FEW_CLASSES, _MOST_CLASSES_WEIGHTED = 4, 32
 _FEW_FEATURES, _COLUMNS_FOR_FEW = 2**13, 16
 _FEWEST_TREES, _MOST_TREES, _VALUES_TIMES_TREES = 10, 40, 2**29
 
 
 def binnings(
-    sets: Sets, among: np.ndarray | None, seed: int, max_features: int | None
+    sets: Sets, outcome: Outcome, among: np.ndarray | None, seed: int, max_features: int | None
 ) -> list[Grids]:
     """The auto kernel's grids. Sets with positions get them both with and without.
 
@@ -36,6 +36,8 @@ def binnings(
     each then sees only some columns. No model gains from the level of signs.
     """
     n_values = max(int(sets.sizes.sum()) * sets.dimension, 1)
+    if outcome.classes is None or len(outcome.classes) <= _FEW_CLASSES:
+        n_values = max(n_values // 2, 1)  # bins weighted by the labels gain most from more trees
     n_trees = int(np.clip(_VALUES_TIMES_TREES // n_values, _FEWEST_TREES, _MOST_TREES))
     wanted = AutoParameters(
         n_pyramids=n_trees, n_levels=DEPTH + 1, seed=seed, max_features=max_features

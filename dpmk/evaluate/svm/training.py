@@ -193,7 +193,7 @@ class Training:
     def _grids(self) -> list[Grids]:
         among = None if self.only is None else self.labelled.rows[self.only]
         if self.chooses_kernel:
-            return binnings(self.sets, among, self.seed, self.max_features)
+            return binnings(self.sets, self.labelled, among, self.seed, self.max_features)
         return [fit_grids(self.kernel, self.sets, among)]
 
     @cached_property
