@@ -29,7 +29,7 @@ def plot_roc(
         for name, curve in curves.items() if len(curves) > 1 else ():
             style = {"label": f" {caption(name)}"} if is_named else {"color": "C0", "alpha": 0.12}
             axes.plot(*curve, linewidth=1, **style)
-        title = "Mean of the classes" if len(curves) > 1 else f"Finding {caption(*curves)}"
+        title = "Mean of the classes" if len(curves) > 1 else f"Class {caption(*curves)}"
         axes.plot(*_mean_curve(curves), "k", linewidth=2, label=_entry(title, predictions))
         if baseline is not None:
             style = {"color": "grey", "linewidth": 2, "label": _entry("Mean pooling", baseline)}
