@@ -52,9 +52,9 @@ from .search.index import Index as Index
 from .search.index import open_index as open_index
 from .storage.describe import describe as describe
 from .storage.describe import verify as verify
+from .storage.features.from_arrays import write_store as write_store
 from .storage.features.layouts import open_store as open_store
 from .storage.features.store import FeatureStore as FeatureStore
-from .storage.features.writer import write_store as write_store
 from .storage.results.gram import Gram as Gram
 from .storage.results.gram import open_gram as open_gram
 from .storage.results.neighbours import Neighbours as Neighbours

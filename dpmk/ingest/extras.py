@@ -5,10 +5,9 @@ import numpy as np
 from dpmk.errors import InputError
 from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import EXTRA_OPTIONS, Options
-from dpmk.pyramid.feature_set import describe_extras, extras_of, with_extras
+from dpmk.pyramid.feature_set import Carried, describe_extras, extras_of, with_extras
 from dpmk.pyramid.sets import carried_by
 from dpmk.storage.features.extraction import Extraction, carried_in
-from dpmk.storage.features.extras import Carried
 
 
 class CommonExtras:

@@ -1,13 +1,18 @@
 """Features that carry a position or a weight each."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dpmk.errors import InputError
 
-EXTRAS = ("positions", "weights")
+ROW_SHAPES: dict[str, list[tuple[int, ...]]] = {"positions": [(2,), (3,)], "weights": [()]}
+"""The shapes that one feature's position and weight may have."""
+EXTRAS = tuple(ROW_SHAPES)
+
+Carried: TypeAlias = tuple[int, bool]
+"""How many coordinates the positions have, and whether there are weights."""
 
 
 class FeatureSet(np.ndarray):
@@ -26,9 +31,9 @@ class FeatureSet(np.ndarray):
     def __new__(cls, features: Any, positions: Any = None, weights: Any = None) -> "FeatureSet":
         found = np.asarray(features).view(cls)
         if positions is not None:
-            found.positions = _checked(positions, "positions", len(found), (2,), (3,))
+            found.positions = _checked(positions, "positions", len(found))
         if weights is not None:
-            found.weights = _checked(weights, "weights", len(found), ())
+            found.weights = _checked(weights, "weights", len(found))
             if (found.weights < 0).any():
                 raise InputError(f"Row {found.weights.argmin()} has a negative weight.")
         return found
@@ -86,12 +91,12 @@ def describe_extras(n_coordinates: int, is_weighted: bool) -> str:
     return " and ".join(names) or "no positions or weights"
 
 
-def _checked(given: Any, name: str, n_rows: int, *row_shapes: tuple[int, ...]) -> np.ndarray:
+def _checked(given: Any, name: str, n_rows: int) -> np.ndarray:
     try:
         values = np.asarray(given, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {name} are not an array of numbers: {error}") from error
-    shapes = [(n_rows, *shape) for shape in row_shapes]
+    shapes = [(n_rows, *shape) for shape in ROW_SHAPES[name]]
     if not n_rows and values.shape == (0,):
         return values.reshape(shapes[0])
     if values.shape not in shapes:

@@ -10,7 +10,7 @@ import xxhash
 
 from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
-from dpmk.pyramid.feature_set import describe_extras, extras_of, join_features, with_extras
+from dpmk.pyramid.feature_set import Carried, describe_extras, extras_of, join_features, with_extras
 
 REAL_KINDS = "biuf"
 
@@ -99,13 +99,12 @@ def as_set(values: Any, name: str) -> np.ndarray:
     return with_extras(array, **extras_of(values))
 
 
-def carried_by(features: np.ndarray) -> tuple[int, bool]:
-    """How many coordinates the features' positions have, and whether they have weights."""
+def carried_by(features: np.ndarray) -> Carried:
     extras = extras_of(features)
     return extras["positions"].shape[1] if "positions" in extras else 0, "weights" in extras
 
 
-def check_carried(found: tuple[int, bool], expected: tuple[int, bool], name: str) -> None:
+def check_carried(found: Carried, expected: Carried, name: str) -> None:
     if found != expected:
         raise InputError(
             f"{name} has {describe_extras(*found)}, but the sets before it have "

@@ -5,8 +5,8 @@ from typing import Any
 
 from dpmk.errors import InputError
 from dpmk.ingest.options import EXTRA_OPTIONS, Options
+from dpmk.pyramid.feature_set import ROW_SHAPES
 from dpmk.pyramid.sets import REAL_KINDS
-from dpmk.storage.features.extras import ROW_SHAPES
 
 _POSITION_NAMES = ("coords", "keypoints", "positions")
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from dpmk.errors import InputError
-from dpmk.storage.features.extras import Carried
+from dpmk.pyramid.feature_set import Carried
 
 Extraction: TypeAlias = Mapping[str, Any]
 

@@ -2,18 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.pyramid.feature_set import extras_of, with_extras
-
-Carried: TypeAlias = tuple[int, bool]
-"""How many coordinates the positions have, and whether there are weights."""
-
-ROW_SHAPES: dict[str, list[tuple[int, ...]]] = {"positions": [(2,), (3,)], "weights": [()]}
-"""The shapes that one feature's position and weight may have."""
+from dpmk.pyramid.feature_set import ROW_SHAPES, extras_of, with_extras
 
 
 def attach_extras(features: np.ndarray, extras: Mapping[str, Any], name: str) -> np.ndarray:

@@ -9,9 +9,9 @@ import zarr
 
 from dpmk.columns import COLUMNS
 from dpmk.errors import DamagedError, InputError, StoreError
-from dpmk.pyramid.feature_set import EXTRAS, with_extras
+from dpmk.pyramid.feature_set import EXTRAS, ROW_SHAPES, with_extras
 from dpmk.pyramid.sets import REAL_KINDS, check_dimension, join_sets
-from dpmk.storage.features.extras import ROW_SHAPES, attach_extras
+from dpmk.storage.features.extras import attach_extras
 from dpmk.storage.features.store import FeatureStore, chunk_stamps
 from dpmk.storage.files.arrays import (
     METADATA,
