@@ -22,5 +22,12 @@ def positive_number(value: Any, title: str) -> float:
     raise InputError(f"{title} must be a positive number, not {value!r}.")
 
 
+def count_of_candidates(given: Any, k: int, n_sets: int) -> int:
+    """From a count or a share, and from k to all the sets."""
+    if not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
+        raise InputError(f"The candidates must be a count, or a share below 1, not {given!r}.")
+    return min(max(int(float(given) * (n_sets if given < 1 else 1)), k), n_sets)
+
+
 def checked_seed(value: Any) -> int:
     return whole_number(value, "The seed", 0, 2**63 - 1)

@@ -14,6 +14,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from dpmk.pyramid.native.numba_internals import cgutils, cpu_features
 
 REGISTER_BYTES = 64 if "+avx512f" in cpu_features() else 32 if "+avx2" in cpu_features() else 16
+_CONVERTS_HALVES = "+f16c" in cpu_features()
 intrinsic: Any = extending.intrinsic  # its stubs do not drop the typing context argument
 
 
@@ -76,6 +77,9 @@ def load_real(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         reals = context.get_value_type(result)
         if array.dtype != types.uint16:
             return (builder.uitofp if array.dtype == types.uint8 else builder.fpext)(values, reals)
+        if _CONVERTS_HALVES:
+            halves = builder.bitcast(values, ir.VectorType(ir.HalfType(), result.lanes))
+            return builder.fpext(halves, reals)
         # Move the sign, exponent and fraction into place, and then correct the exponent's bias.
         words = ir.VectorType(ir.IntType(64), result.lanes)
         bits = builder.and_(

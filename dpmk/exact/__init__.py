@@ -1,0 +1,1 @@
+"""Comparing raw features: the best matching of two sets, MaxSim, and reranking by either."""
