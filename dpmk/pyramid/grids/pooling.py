@@ -70,6 +70,11 @@ class Pooling:
         sums = _sums(features, sizes, counts, self.centre, self.scales)
         return np.where(sums[:, 0, :1] > 0, _moments(sums), np.nan)
 
+    def scaled(self, features: np.ndarray) -> np.ndarray:
+        """Prepared features as they enter `moments`: each is the mean of a set of its own."""
+        ones = np.ones(len(features), np.int64)
+        return _sums(features, ones, ones, self.centre, self.scales)[:, 1] / STEPS
+
     def vectors(self, moments: np.ndarray) -> np.ndarray:
         """(sets, 2 * d + 1) int16. An empty set's is 0."""
         values = np.column_stack([(moments - self.usual) * self.gains, np.ones(len(moments))])

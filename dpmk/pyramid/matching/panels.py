@@ -39,6 +39,7 @@ class Panels(NamedTuple):
     sizes: np.ndarray  # (sets,)
     totals: np.ndarray  # as in `Signatures`
     pooled: np.ndarray  # likewise, but float32
+    squares: np.ndarray  # (sets,): of the pooled vectors' lengths
     table_starts: np.ndarray  # (segments + 1,): each segment has a table of its own
     table: np.ndarray
     keys: np.ndarray  # (bins,)
@@ -50,6 +51,10 @@ class Panels(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
+
+
+def squares_of(pooled: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", pooled, pooled).astype(np.float64)
 
 
 def build_panels(parts: Sequence[Signatures]) -> Panels:
@@ -68,10 +73,12 @@ def build_panels(parts: Sequence[Signatures]) -> Panels:
 
     n_strips = -(-len(sizes) // STRIP)
     n_postings, n_bit_layers, n_byte_layers = _choose_layers(places[:n_bins], n_strips)
+    pooled = np.concatenate([part.pooled for part in parts], dtype=np.float32)
     panels = Panels(
         sizes,
         np.concatenate([part.totals for part in parts]),
-        np.concatenate([part.pooled for part in parts], dtype=np.float32),
+        pooled,
+        squares_of(pooled),
         table_starts,
         table,
         keys[:n_bins],

@@ -21,6 +21,7 @@ from dpmk.pyramid.matching.panels import (
     STRIP,
     Panels,
     prefetch_bins,
+    squares_of,
 )
 from dpmk.pyramid.matching.walks import Walks, list_bit_layers, list_byte_layers, walk
 from dpmk.pyramid.native import simd
@@ -49,7 +50,7 @@ class Matcher:
         self._updates = np.empty(
             _UPDATES_AT_ONCE + (MAX_PARTITION_SETS + 1) * POSTINGS_AT_ONCE, np.int64
         )
-        self._columns = _own_values(grids, panels.sizes, panels.totals, panels.pooled)
+        self._columns = _own_values(grids, panels.sizes, panels.totals, panels.squares)
 
     def values(self, rows: Signatures) -> np.ndarray:
         """The float32 tile of these rows against all the columns."""
@@ -72,7 +73,7 @@ class Matcher:
         pooled, blend = rows.pooled.astype(np.float32), (np.empty((0, 0), np.float32), 0.0, 0.0)
         if pooling := grids.pooling:
             blend = pooled @ self._panels.pooled[:n_columns].T, pooling.share, pooling.sharpness
-        sides = _own_values(grids, rows.sizes, rows.totals, pooled), self._columns
+        sides = _own_values(grids, rows.sizes, rows.totals, squares_of(pooled)), self._columns
         values, top = np.empty(n_columns, out.dtype), grids.level_values[-1]
         _finish(matches, unit, earlier, sides, top, divisor, blend, values, out)
 
@@ -82,6 +83,12 @@ class Matcher:
         walks = Walks.allocate(level_totals(self._grids, rows.sizes, rows.totals)[:, level])
         self._count(rows, {level: 0}, walks, matches)
         return matches[:, :n_columns].copy()
+
+    def cosines(self, rows: Signatures) -> np.ndarray:
+        """Of the pooled vectors (rows, columns); 0 where a set is empty."""
+        pooled, panels = rows.pooled.astype(np.float32), self._panels
+        lengths = np.sqrt(np.outer(squares_of(pooled), panels.squares)).clip(1)
+        return (pooled @ panels.pooled.T / lengths).astype(np.float32)
 
     def _room(self, n_rows: int, n_columns: int) -> np.ndarray:
         width = -(-n_columns // STRIP) * STRIP + _LINE
@@ -120,10 +127,10 @@ def _passes(grids: Grids, largest_total: int) -> Iterator[tuple[float, dict[int,
 
 
 def _own_values(
-    grids: Grids, sizes: np.ndarray, totals: np.ndarray, pooled: np.ndarray
+    grids: Grids, sizes: np.ndarray, totals: np.ndarray, squares: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Each set's mass at the top level, its match with itself, and its pooled vector's."""
-    squares = np.einsum("ij,ij->i", pooled, pooled).astype(np.float64)
+
     return sizes * float(grids.n_pyramids), self_matches(grids, sizes, totals), squares
 
 

@@ -40,6 +40,11 @@ def count_bins(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray | None = 
     return cut_to_size(result)
 
 
+def stored_keys(keys: np.ndarray, segment: int) -> np.ndarray:
+    """What a signature calls the bins that `Grids.bin_keys` gave for one segment."""
+    return mix.py_func(keys + mix.py_func(np.array([segment + 1], np.uint64)))
+
+
 def cut_to_size(result: Signatures) -> Signatures:
     """Give back the room that the last segment left, and freeze the rest."""
     n_bins, n_entries = result.starts[-1]

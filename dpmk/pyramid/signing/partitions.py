@@ -47,18 +47,39 @@ class Counted(NamedTuple):
     moments: np.ndarray  # (sets, 2 * d); no columns for a kernel without a pooled part
 
 
+class Binned(NamedTuple):
+    """The features that count: those that have a weight and are under the cap."""
+
+    rows: np.ndarray  # among all that were read
+    features: np.ndarray
+    sizes: np.ndarray
+    counts: np.ndarray | None  # how many times each counts, if they have weights
+    keys: np.ndarray
+
+    @property
+    def every_count(self) -> np.ndarray:
+        return np.ones(len(self.rows), np.int64) if self.counts is None else self.counts
+
+    def counted(self, grids: Grids) -> Counted:
+        counted = count_bins(self.keys, self.sizes, self.counts)
+        if not grids.pooling:
+            return Counted(counted, np.empty((len(self.sizes), 0)))
+        prepared = grids.preparation.apply(self.features)
+        return Counted(counted, grids.pooling.moments(prepared, self.sizes, self.every_count))
+
+
 def sign(grids: Grids, sets: Sets, part: range, features: np.ndarray | None = None) -> Signatures:
     """The signatures of one partition. Pass its `features` if they have been read already."""
-    return weigh(grids, *count(grids, sets, part, features))
+    return weigh(grids, *bin_features(grids, sets, part, features).counted(grids))
 
 
-def count(
+def bin_features(
     grids: Grids,
     sets: Sets,
     part: range,
     features: np.ndarray | None = None,
     only: np.ndarray | None = None,
-) -> Counted:
+) -> Binned:
     """Of a partition's sets, or of those that the mask `only` marks."""
     if features is None:
         features = read_finite(sets, part.start, part.stop)
@@ -81,11 +102,7 @@ def count(
             f"{name_row(sets, part.start, rows[bad_row])} holds a value too large to bin. Check "
             "it, or give a larger `finest_side`."
         )
-    counted = count_bins(keys, sizes, counts)
-    if not grids.pooling:
-        return Counted(counted, np.empty((len(sizes), 0)))
-    counts = np.ones(len(features), np.int64) if counts is None else counts
-    return Counted(counted, grids.pooling.moments(grids.preparation.apply(features), sizes, counts))
+    return Binned(rows, features, sizes, counts, keys)
 
 
 def _rows_to_count(
