@@ -18,7 +18,12 @@ from .estimators.machines import SetRegressor as SetRegressor
 from .estimators.vocabulary import AutoPMK as AutoPMK
 from .estimators.vocabulary import SpatialPMK as SpatialPMK
 from .estimators.vocabulary import VocabularyPMK as VocabularyPMK
+from .evaluate.mapping import Map as Map
+from .evaluate.mapping import map_collection as map_collection
 from .evaluate.plots.contact_sheet import plot_neighbours as plot_neighbours
+from .evaluate.plots.explanation import plot_explanation as plot_explanation
+from .evaluate.plots.map import plot_map as plot_map
+from .evaluate.plots.matching import plot_matching as plot_matching
 from .evaluate.plots.roc import plot_roc as plot_roc
 from .evaluate.plots.scores import plot_matrix as plot_matrix
 from .evaluate.plots.scores import plot_precision_recall as plot_precision_recall
@@ -27,6 +32,9 @@ from .evaluate.retrieval.ranking import Ranking as Ranking
 from .evaluate.retrieval.ranking import rank_neighbours as rank_neighbours
 from .evaluate.retrieval.scoring import Retrieval as Retrieval
 from .evaluate.retrieval.scoring import evaluate_retrieval as evaluate_retrieval
+from .evaluate.svm.explanations import Explanation as Explanation
+from .evaluate.svm.explanations import Explanations as Explanations
+from .evaluate.svm.explanations import explain as explain
 from .evaluate.svm.model import Model as Model
 from .evaluate.svm.model import open_model as open_model
 from .evaluate.svm.model import predict as predict
@@ -34,6 +42,8 @@ from .evaluate.svm.predictions import Predictions as Predictions
 from .evaluate.svm.validation import Validation as Validation
 from .evaluate.svm.validation import cross_validate_svm as cross_validate_svm
 from .evaluate.svm.validation import train_svm as train_svm
+from .exact.matching import Matching as Matching
+from .exact.matching import match as match
 from .ingest.api import IngestResult as IngestResult
 from .ingest.api import ingest_files as ingest_files
 from .labels.side_table import LabelTable as LabelTable
@@ -47,7 +57,7 @@ from .pyramid.cost import matching_cost as matching_cost
 from .pyramid.feature_set import FeatureSet as FeatureSet
 from .pyramid.grids.base import Grids as Grids
 from .search.building import build_index as build_index
-from .search.index import Found as Found
+from .search.found import Found as Found
 from .search.index import Index as Index
 from .search.index import open_index as open_index
 from .storage.describe import describe as describe

@@ -7,7 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-from dpmk.cli import demo, gram, info, ingest, learn, predict, retrieve, search, svm
+from dpmk.cli import (
+    demo,
+    explain,
+    gram,
+    info,
+    ingest,
+    learn,
+    mapping,
+    match,
+    predict,
+    retrieve,
+    search,
+    svm,
+)
 from dpmk.cli.options import expand_groups
 from dpmk.cli.output import print_json, printable
 from dpmk.cli.wording import in_flags
@@ -15,9 +28,11 @@ from dpmk.errors import DpmkError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 _MAKING = demo.demo, ingest.ingest, gram.gram, info.info
-_USING = retrieve.retrieve, svm.svm, predict.predict, learn.learn, search.index, search.search
-for command in (*_MAKING, *_USING):
+_LEARNING = retrieve.retrieve, svm.svm, predict.predict, explain.explain, learn.learn
+_SEARCHING = search.index, search.search, match.match
+for command in (*_MAKING, *_LEARNING, *_SEARCHING):
     app.command()(expand_groups(command))
+app.command("map")(expand_groups(mapping.map_collection))
 
 
 def _print_version(asked: bool) -> None:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Option
 
 import dpmk
-from dpmk.cli.options import Cluster, Json, Kernel, Overwrite, Store, Text
+from dpmk.cli.options import Cluster, Features, Json, Kernel, Overwrite, Rerank, Store, Text
 from dpmk.cli.output import print_result, show_progress
+from dpmk.errors import InputError
 from dpmk.units import byte_size, duration
 
 
@@ -25,6 +26,12 @@ def gram(
     top_k: Annotated[
         int | None, Option(metavar="K", help="Keep only each set's K best neighbours.")
     ] = None,
+    rerank: Rerank = None,
+    candidates: Annotated[
+        int | None,
+        Option(help="Sets that --rerank orders for each one.", show_default="100 or more"),
+    ] = None,
+    features: Features = None,
     tile_size: Annotated[
         int | None, Option(help="Sets along a tile's side.", show_default="fits the workers")
     ] = None,
@@ -35,8 +42,12 @@ def gram(
     as_json: Json = False,
 ) -> None:
     """Compute the kernel between all pairs of sets. Run it again to resume or grow."""
-    job = store, out, kernel.request(), cluster
+    job = store, out, kernel.request("auto" if rerank else "dapmk"), cluster
     options: dict[str, Any] = {"against": against, "tile_size": tile_size, "overwrite": overwrite}
+    if rerank is not None or candidates is not None or features:
+        if top_k is None:
+            raise InputError("Only a list of neighbours can be reranked. Give --top-k too.")
+        options |= {"rerank": rerank, "candidates": candidates, "features": features or None}
     if dry_run:
         _print_estimate(dpmk.estimate_gram(*job, k=top_k, **options), as_json)
         return
@@ -56,11 +67,14 @@ def _print_report(result: Any, as_json: bool) -> None:
     report, plan = result.report, result.plan
     data = {"out": result.location, "n_sets": plan.n_rows, "n_columns": plan.n_columns}
     times = {stage: duration(seconds) for stage, seconds in report.seconds.items()}
+    stages = ", ".join(f"{stage} {time}" for stage, time in times.items() if stage != "total")
+    data |= {"rerank": plan.rerank, "candidates": plan.n_kept} if plan.rerank else {}
     fields = {
         "Result": result.location,
         "Sets": f"{plan.n_rows:,} x {plan.n_columns:,}",
         "Tiles": f"{report.tiles_computed:,} computed, {report.tiles_reused:,} reused",
-        "Time": f"{times['total']} (signatures {times['signatures']}, tiles {times['tiles']})",
+        "Reranked": plan.rerank and f"by {plan.rerank}, {plan.n_kept:,} candidates a set",
+        "Time": f"{times['total']} ({stages})",
     }
     print_result(as_json, data | asdict(report), fields)
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
+import dpmk
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
 
@@ -18,10 +19,36 @@ Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
 Metric = Annotated[Text, Option(metavar="PATH", help="Compare by this metric from `dpmk learn`.")]
 
+Model = Annotated[str, Option(metavar="PATH", help="A model from `dpmk svm --model`.")]
+Images = Annotated[Text, Option(metavar="DIR", help="Where the plot's images are now.")]
+Files = Annotated[
+    list[str] | None,
+    Argument(metavar="[FILE]...", help="Files or folders, read as the earlier sets were."),
+]
+NewStore = Annotated[Text, Option(metavar="PATH", help="A feature store, in place of files.")]
+Rerank = Annotated[
+    Text,
+    Option(
+        metavar="MEASURE",
+        help="matching or maxsim: order the kernel's candidates by that exact measure.",
+    ),
+]
+Features = Annotated[
+    list[str] | None,
+    Option(metavar="STORE", help="For --rerank, where the searched sets' store is now."),
+]
+
 _SUIT_ANY_KERNEL = {"seed", "max_features", "use_positions", "mass", "rarity", "pooling"}
 
 _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
+
+
+def files_or_store(files: list[str] | None, store: Text) -> Any:
+    """What `open_sets` takes."""
+    if bool(files) == bool(store):
+        raise InputError("Give the sets either as files or with --store.")
+    return files or dpmk.open_store(str(store))
 
 
 def expand_groups(command: Callable) -> Callable:

@@ -8,17 +8,18 @@ from typer import Option
 import dpmk
 from dpmk.cli import reports
 from dpmk.cli.labels import Labels
-from dpmk.cli.options import Cluster, Json, Store, Text
+from dpmk.cli.options import Cluster, Files, Json, Model, NewStore, Text, files_or_store
 from dpmk.cli.output import print_result, show_progress
 
 log = logging.getLogger(__name__)
 
 
 def predict(
-    model: Annotated[str, Option(metavar="PATH", help="A model from `dpmk svm --model`.")],
-    store: Store,
+    model: Model,
     labels: Labels,
     cluster: Cluster,
+    files: Files = None,
+    store: NewStore = None,
     out: Annotated[
         Text, Option(metavar="CSV", help="The predictions.", show_default="standard output")
     ] = None,
@@ -28,15 +29,16 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Score new sets with a saved model. Where they have labels, also measure how well it did."""
-    inputs = dpmk.open_model(model), dpmk.open_store(store)
-    reports.check_outputs([out, group_out], [plot, roc], inputs=[*inputs, labels])
+    given, opened = files_or_store(files, store), dpmk.open_model(model)
     with show_progress() as progress:
-        predictions = dpmk.predict(*inputs, cluster, labels=labels, progress=progress)
+        sets = opened.open_sets(given, progress)
+        reports.check_outputs([out, group_out], [plot, roc], inputs=[opened, sets, labels])
+        predictions = dpmk.predict(opened, sets, cluster, labels=labels, progress=progress)
     if not out and not as_json:
         predictions.to_csv()
-    files = {"out": out, "group_out": group_out, "plot": plot, "roc": roc}
-    with reports.writing_files(predictions, files):
-        _report(predictions, files, is_table_shown=not out and not as_json, as_json=as_json)
+    outputs = {"out": out, "group_out": group_out, "plot": plot, "roc": roc}
+    with reports.writing_files(predictions, outputs):
+        _report(predictions, outputs, is_table_shown=not out and not as_json, as_json=as_json)
 
 
 def _report(predictions: Any, files: dict[str, Text], is_table_shown: bool, as_json: bool) -> None:

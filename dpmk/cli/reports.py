@@ -1,7 +1,7 @@
-"""What `retrieve`, `svm` and `predict` share: a check of outputs, and a way to show measures."""
+"""What the commands that give answers share: a check of outputs, and a way to show measures."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -63,6 +63,18 @@ def writing_files(predictions: Any, files: dict[str, Text], baseline: Any = None
     yield
     if errors:
         raise errors[0]
+
+
+@contextmanager
+def plotting(path: Text, draw: Callable[[], object]) -> Iterator[Text]:
+    """Gives the path if the plot was drawn. If it cannot be, the block still prints its result."""
+    try:
+        if path:
+            draw()
+    except InputError:
+        yield None
+        raise
+    yield path
 
 
 def file_fields(files: Mapping[str, Text]) -> dict[str, Text]:

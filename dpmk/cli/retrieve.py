@@ -8,7 +8,7 @@ from typer import Option
 import dpmk
 from dpmk.cli import reports
 from dpmk.cli.labels import Labels
-from dpmk.cli.options import Json, Metric, Text
+from dpmk.cli.options import Images, Json, Metric, Text
 from dpmk.cli.output import print_result, show_progress, table_lines
 from dpmk.cli.retrieval_report import print_scores
 from dpmk.errors import InputError
@@ -38,9 +38,7 @@ def retrieve(
     matrix_plot: Annotated[
         Text, Option(metavar="FILE", help="The matrix, ordered by class.")
     ] = None,
-    images: Annotated[
-        Text, Option(metavar="DIR", help="Where the contact sheet's images are now.")
-    ] = None,
+    images: Images = None,
     other_groups: Annotated[
         bool | None,
         Option(

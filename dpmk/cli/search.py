@@ -6,10 +6,25 @@ import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import dpmk
-from dpmk.cli.options import Cluster, Json, Kernel, Metric, Overwrite, Store, Text
+from dpmk.cli import reports
+from dpmk.cli.options import (
+    Cluster,
+    Features,
+    Files,
+    Images,
+    Json,
+    Kernel,
+    Metric,
+    NewStore,
+    Overwrite,
+    Rerank,
+    Store,
+    Text,
+    files_or_store,
+)
 from dpmk.cli.output import print_result, printable, show_progress, table_lines
 from dpmk.errors import InputError
 from dpmk.progress import silent
@@ -17,7 +32,11 @@ from dpmk.units import duration
 
 log = logging.getLogger(__name__)
 
-_QUERIES_IN_ONE_PASS = 4096
+_QUERIES_IN_ONE_PASS, _QUERIES_RERANKED_IN_ONE_PASS = 4096, 8
+_SCORES = {
+    "matching": "minus the mean distance of the matched features",
+    "maxsim": "the sum of each query feature's largest dot product",
+}
 
 
 def index(
@@ -68,72 +87,60 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
 
 def search(
     index: Annotated[str, Option(metavar="PATH", help="An index from `dpmk index`.")],
-    files: Annotated[
-        list[str] | None,
-        Argument(metavar="[FILE]...", help="Queries, read as the index's sets were."),
-    ] = None,
-    store: Annotated[Text, Option(metavar="PATH", help="A feature store of queries.")] = None,
+    files: Files = None,
+    store: NewStore = None,
     top: Annotated[int, Option(metavar="K", help="Neighbours for each query.")] = 10,
     method: Annotated[
         str, Option(metavar="auto|exact|hash", help="auto hashes if that is faster and accurate.")
     ] = "auto",
+    rerank: Rerank = None,
     candidates: Annotated[
         float | None,
         Option(
             metavar="COUNT|SHARE",
-            help="Sets that hashing reranks for each query. More is slower and misses fewer.",
-            show_default="for recall 0.95",
+            help="Sets that hashing or --rerank scores for each query. More misses fewer.",
+            show_default="chosen",
         ),
     ] = None,
+    features: Features = None,
     whole: Annotated[
         bool, Option("--whole", help="Compare whole sets, even where the query is far smaller.")
     ] = False,
     out: Annotated[Text, Option(metavar="CSV", help="Write the neighbours to this table.")] = None,
+    plot: Annotated[Text, Option(metavar="FILE", help="Draw a contact sheet of them.")] = None,
+    images: Images = None,
     workers: Annotated[int | None, Option(help="Cores to use.", show_default="all")] = None,
     as_json: Json = False,
 ) -> None:
     """Find each query's most similar sets in an index, or the sets that contain a short query."""
-    if bool(files) == bool(store):
-        raise InputError("Give the queries either as files or with --store.")
-    started, opened = time.perf_counter(), dpmk.open_index(index, memory=0, n_jobs=workers)
+    from dpmk.evaluate.plots.contact_sheet import check_sheet_size
+
+    if features and not rerank:
+        raise InputError("--features belongs to --rerank. Give that, or drop it.")
+    started, given = time.perf_counter(), files_or_store(files, store)
+    options: dict[str, Any] = {"n_jobs": workers, "features": features or None}
+    opened = dpmk.open_index(index, memory=0, **options)
     with show_progress() as progress:
-        ids, sets = _read_queries(opened, files or [str(store)], out, progress)
-        if len(ids) > _QUERIES_IN_ONE_PASS:
-            opened = dpmk.open_index(index, n_jobs=workers)
+        sets = opened.open_sets(given, progress)
+        reports.check_outputs(
+            [out], [plot], inputs=[opened, sets, *(files or ()), *(features or ())]
+        )
+        if plot:
+            check_sheet_size(len(sets), min(max(top, 1), len(opened)))
+        if len(sets) > (_QUERIES_RERANKED_IN_ONE_PASS if rerank else _QUERIES_IN_ONE_PASS):
+            opened = dpmk.open_index(index, **options)
         else:
             progress = silent
         found = opened.search(
-            sets, top, method, candidates=candidates, whole=whole, progress=progress
+            sets, top, method, candidates=candidates, whole=whole, rerank=rerank, progress=progress
         )
-    _report(opened, ids, found, out, time.perf_counter() - started, as_json)
+    seconds = time.perf_counter() - started
+    with reports.plotting(plot, lambda: dpmk.plot_neighbours(found, plot, images)) as drawn:
+        _report(opened, found, out, drawn, seconds, as_json)
 
 
-def _read_queries(index: Any, paths: list[str], out: Text, progress: Any) -> tuple[list, Any]:
-    from dpmk.ingest.findings import names_option
-    from dpmk.storage.files.location import Location
-
-    place = Location.of(paths[0])
-    is_store = not place.path or place.zarr_mark() or place.address.endswith(".zarr")
-    store = dpmk.open_store(place) if is_store and len(paths) == 1 else None
-    if out:
-        from dpmk.evaluate.spreadsheet import check_destination
-
-        check_destination(out, index, store, *paths)
-    if store:
-        return store.ids.tolist(), store
-    try:
-        sets = index.read_queries(paths, progress=progress)
-    except InputError as error:
-        if not names_option(error):
-            raise
-        raise InputError(
-            f"{error} Such options belong to `dpmk ingest`: run it with "
-            f"`like={str(index.location)!r}`, and give its store here with --store."
-        ) from error
-    return [one.id for one in sets], [one.features for one in sets]
-
-
-def _report(index: Any, ids: list, found: Any, out: Text, seconds: float, as_json: bool) -> None:
+def _report(index: Any, found: Any, out: Text, plot: Text, seconds: float, as_json: bool) -> None:
+    ids = found.queries.ids.tolist()
     if n_seen := int(found.seen.sum()):
         log.info(f"The metric saw the labels of {n_seen:,} queries; they flatter it.")
     lists = {"ids": index.ids[found.positions], "positions": found.positions}
@@ -145,7 +152,7 @@ def _report(index: Any, ids: list, found: Any, out: Text, seconds: float, as_jso
         for row, query in enumerate(ids)
     )
     data = {"method": found.method, "candidates": found.candidates, "recall": found.recall}
-    data |= {"n_queries": len(ids), "seconds": seconds}
+    data |= {"rerank": found.rerank, "n_queries": len(ids), "plot": plot, "seconds": seconds}
     if out:
         _write_table(out, results, has_labels="labels" in lists)
         data["out"] = out
@@ -154,11 +161,14 @@ def _report(index: Any, ids: list, found: Any, out: Text, seconds: float, as_jso
     else:
         for result in results:
             _print_neighbours(result)
-    fields = {"Method": _method(found, len(index)), "Queries": f"{len(ids):,}", "Neighbours": out}
+    fields = {"Method": _method(found, len(index)), "Scores": _SCORES.get(found.rerank)}
+    fields |= {"Queries": f"{len(ids):,}", "Neighbours": out, "Plot": plot}
     print_result(as_json, data, fields)
 
 
 def _method(found: Any, n_sets: int) -> str:
+    if found.rerank:
+        return f"{found.rerank}, on the kernel's best {found.candidates:,} of {n_sets:,} sets"
     if found.method == "exact":
         return f"exact, over all {n_sets:,} sets"
     recall = "not measured" if found.recall is None else f"about {found.recall:.2f}"

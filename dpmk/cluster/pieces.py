@@ -8,7 +8,7 @@ import numpy as np
 
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import Sets, hash_sets, read_finite
-from dpmk.pyramid.signing.partitions import Counted, count, sign
+from dpmk.pyramid.signing.partitions import Counted, bin_features, sign
 from dpmk.pyramid.signing.signatures import Signatures
 from dpmk.pyramid.summaries import Summaries, summarise_sets
 from dpmk.storage.files.arrays import digest_of
@@ -30,7 +30,7 @@ class Piece:
         return sign(grids, self.store, self.sets, self.features)
 
     def count(self, grids: Grids, only: np.ndarray) -> Counted:
-        return count(grids, self.store, self.sets, self.features, only)
+        return bin_features(grids, self.store, self.sets, self.features, only).counted(grids)
 
     def summarise(self) -> Summaries:
         sizes = self.store.sizes[self.sets.start : self.sets.stop]

@@ -42,6 +42,17 @@ class SetMachine(SetEstimator):
     def predict(self, X: Any) -> np.ndarray:
         return self._fitted().predict(X)
 
+    def explain(self, one_set: Any) -> np.ndarray:
+        """Each feature's share of the decision: (m, classes), or (m,) for two or for a quantity.
+
+        The shares and `intercept_` add up to the decision value, or to the predicted quantity.
+        """
+        return self._fitted().explain(one_set)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted().intercepts
+
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model for `dpmk.open_model` and `dpmk predict`. It holds no pickle."""
         self._fitted().save(path, overwrite)

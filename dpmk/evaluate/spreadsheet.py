@@ -22,7 +22,11 @@ _ROWS_AT_ONCE = 4096
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_OWN_OUTPUT = re.compile(rb'"id","predicted"|"query","rank"|\x89PNG.*Software\x00dpmk', re.DOTALL)
+_OWN_OUTPUT = re.compile(
+    rb'"id","(predicted"|row",.*"share"\n|x","y","cluster")|"query","rank"|"row_a","row_b"'
+    rb"|\x89PNG.*Software\x00dpmk",
+    re.DOTALL,
+)
 
 
 def write_csv(
@@ -61,7 +65,7 @@ def _cell(value: Any) -> Any:
 def check_destination(path: "PathLike | None", *inputs: Any) -> None:
     """Refuse a place for a table or a plot that belongs to an input. Call it before the work.
 
-    `inputs` are paths, open stores of any kind, or None.
+    `inputs` are paths, sets, open stores of any kind, or None.
     """
     if path is None:
         return
@@ -70,7 +74,9 @@ def check_destination(path: "PathLike | None", *inputs: Any) -> None:
         place = getattr(source, "location", source)
         if isinstance(place, str | os.PathLike | Location) and out.lies_in(Location.of(place)):
             raise InputError(f"Writing {out} would change the input {place}. Choose another path.")
-        if _may_be_source(out, getattr(source, "extraction", None) or {}):
+        files = getattr(source, "files", None)
+        is_query = files is not None and out.address in map(os.path.realpath, set(files))
+        if is_query or _may_be_source(out, getattr(source, "extraction", None) or {}):
             raise InputError(
                 f"{out} may be one of the files that the sets were read from. Choose another path."
             )

@@ -92,8 +92,8 @@ def read_sets(
 ) -> list[FoundSet]:
     """Read query files into memory in the way that `extraction`, the record of `name`, says.
 
-    Each result has `id`, `features`, `label` and `group`. The features carry the same kinds of
-    positions and weights as the store's.
+    Each result has `id`, `features`, `label`, `group` and `file`. The features carry the same kinds
+    of positions and weights as the store's.
     """
     files, _, chosen, record = _choose(sources, Options.of(options), extraction, naming=False)
     check_same_extraction(record, extraction, "the queries", name)
@@ -101,7 +101,7 @@ def read_sets(
     checker.expect(extraction)
     checker.extras.expect_like(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
-        sets = [found for _, found in checker.accept(findings)]
+        sets = [replace(found, file=file.path) for file, found in checker.accept(findings)]
     return [replace(found, features=checker.extras.conform(found.features)) for found in sets]
 
 

@@ -27,6 +27,8 @@ class FoundSet:
     """Whether its size is only that of an array, whose last rows could be padding."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     """Positions and weights as a reader found them. Once checked, they move into `features`."""
+    file: str = ""
+    """The path that a query was read from."""
 
 
 @dataclass(frozen=True)

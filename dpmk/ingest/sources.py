@@ -151,11 +151,9 @@ def count_suffixes(files: Iterable[SourceFile]) -> str:
     return ", ".join(f"{count:,} {suffix}" for suffix, count in counts.most_common(5))
 
 
-def find_image(extraction: Extraction | None, set_id: object) -> Path | None:
-    """The image that a set was made from, if it is still where `ingest_files` found it."""
-    if not extraction or extraction.get("method") != SIFT or ".." in str(set_id).split("/"):
-        return None
-    for root in extraction.get("sources", []):
+def find_image(folders: Iterable[str | os.PathLike[str]], set_id: object) -> Path | None:
+    """The image whose path below one of the folders is a set's id."""
+    for root in () if ".." in str(set_id).split("/") else folders:
         for form in ("NFC", "NFD"):
             path = Path(root, unicodedata.normalize(form, str(set_id)).lstrip("/"))  # type: ignore[arg-type]
             if KINDS.get(path.suffix.lower()) == "images" and os.path.isfile(path):

@@ -28,6 +28,7 @@ from dpmk.search.indexing import Indexer
 from dpmk.search.recipe import RecipeOptions
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.originals import Origin, origin_of
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location, PathLike
@@ -83,17 +84,35 @@ def build_index(
                 recipe = RecipeOptions(recipe.grids.parameters, None, recipe.n_bits).settle(store)
                 earlier, fitted_to, publication.manifest = None, int(store.sizes.sum()), {}
                 each = partial(_each_partition, cluster, store, recipe, progress)
-            columns = _add_sets(publication, store, recipe, earlier, append, each)
+            columns, places = _add_sets(publication, store, recipe, earlier, append, each)
         catalogue = Catalogue(publication.preview(), recipe, columns)
         facts = _complete(catalogue, earlier, progress)
         catalogue.add_to(publication)
-        extraction = (earlier and earlier.extraction) or store.extraction
+        extraction = _joined(earlier and earlier.extraction, store.extraction)
         store.check_unchanged()
         extraction = extraction or (learned and learned.extraction)
-        publication.commit(**facts, extraction=extraction, fitted_to=fitted_to)
+        origins = _origins(earlier, origin_of(store, places))
+        publication.commit(**facts, extraction=extraction, fitted_to=fitted_to, origins=origins)
         index = open_index(out)
     index.n_added = len(catalogue) - n_known
     return index
+
+
+def _joined(before: Any, own: Any) -> Any:
+    """The record of extraction, with the folders of all the stores, where plots look for images."""
+    if not before or not own:
+        return before or own
+    return {**before, "sources": list(dict.fromkeys([*before["sources"], *own["sources"]]))}
+
+
+def _origins(earlier: Catalogue | None, own: Origin) -> list[Origin]:
+    """Each store that has given sets, once. One whose sets this store has too is not needed."""
+
+    def positions(origin: Origin) -> set[int]:
+        return {position for run in origin["runs"] for position in range(*run)}
+
+    before, covered = earlier.published.header.get("origins", []) if earlier else [], positions(own)
+    return [*(origin for origin in before if not positions(origin) <= covered), own]
 
 
 def _fitted_to(
@@ -147,8 +166,8 @@ def _add_sets(
     earlier: Catalogue | None,
     append: bool,
     each: Callable,
-) -> dict[str, np.ndarray]:
-    """Write the blobs of the sets that the index lacks, and give the columns of all."""
+) -> tuple[dict[str, np.ndarray], list[int]]:
+    """Write the blobs that the index lacks. Gives all columns, and where the store's sets are."""
 
     held = already_holds(earlier, store, partial(_hash_first, each), append) if earlier else []
     columns = joined_columns(earlier, store, held)
@@ -160,7 +179,7 @@ def _add_sets(
     sizes = recipe.grids.capped_sizes(store.sizes[len(held) :])
     for name, added in {"hashes": hashes, "sizes": sizes}.items():
         columns[name] = np.append(earlier.columns[name], added) if earlier else added
-    return columns
+    return columns, [*held, *range(len(earlier or ()), len(columns["hashes"]))]
 
 
 def _each_partition(

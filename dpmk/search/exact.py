@@ -34,6 +34,7 @@ class ExactSearch:
         n_sets = np.array([len(part.sets) for part in self._partitions])
         n_bytes = np.array([part.blob["bytes"] for part in self._partitions])
         is_kept = 2 * n_bytes.cumsum() < memory  # panels are up to twice as large as signatures
+        self.kept_bytes = 2 * n_bytes[is_kept].sum()
         share = max(-(-len(catalogue) // n_threads) + MAX_PARTITION_SETS, _FEWEST_SETS_FOR_A_THREAD)
         widening = np.where(is_kept, _KEPT_WIDENING, 1)
         limits = (n_sets // widening, BLOCK_SETS), (n_bytes // widening, BLOCK_BYTES)

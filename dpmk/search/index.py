@@ -1,34 +1,35 @@
 """A saved index, and searching it with sets that it has never seen."""
 
-import math
-import numbers
-import os
 from collections.abc import Iterator
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import psutil
 from joblib import cpu_count
 
-from dpmk.checks import whole_number
+from dpmk.checks import count_of_candidates, whole_number
+from dpmk.cluster.shortlists import Shortlist, rerank
 from dpmk.errors import InputError
+from dpmk.exact.reranking import Measure, measure_named
+from dpmk.ingest.listing import Listing
+from dpmk.ingest.queries import open_sets, read_like
 from dpmk.metric.applying import Metric
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.matching.matrix import map_on_threads
-from dpmk.pyramid.sets import Sets, as_sets
+from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.partitions import partition, sign
 from dpmk.search.calibration import LEAST_RECALL, Calibration, K
 from dpmk.search.containment import are_short
 from dpmk.search.exact import ExactSearch
+from dpmk.search.found import Found
 from dpmk.search.hamming import load_faiss
 from dpmk.search.hashed import HashedSearch, fits
 from dpmk.search.scoring import Queries
-from dpmk.storage.features.extraction import check_same_extraction
-from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.originals import Originals, Stores
 from dpmk.storage.features.store import FeatureStore
-from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.files.location import PathLike
 from dpmk.storage.index import Catalogue
 from dpmk.storage.publishing.published import open_published
 
@@ -40,33 +41,20 @@ _SETS_SCANNED_FOR_A_CANDIDATE = 300  # scanning so many costs as much as hashing
 _FURTHER_QUERY = 1 / 4  # of the first one's cost, in a scan that they share
 
 
-class Found(tuple[np.ndarray, np.ndarray]):
-    """Unpacks as `positions, scores`, each (queries, k), best first; and says how they were found.
-
-    `method` is "exact" or "hash". `candidates` is the number of sets scored for each query, and
-    `recall` what the index measured for that number, if it could. `seen` marks the queries whose
-    labels the index's metric saw; leave those out of any measure of accuracy.
-    """
-
-    positions = property(lambda self: self[0])
-    scores = property(lambda self: self[1])
-    method: str
-    candidates: int
-    recall: float | None
-    seen: np.ndarray
-
-    def described(self, **facts: Any) -> Self:
-        vars(self).update(facts)
-        return self
-
-
 class Index:
     """`ids`, `labels` and `groups` describe the sets at the positions that `search` returns."""
 
     n_added = 0
     """How many sets the `build_index` that returned this index added."""
 
-    def __init__(self, catalogue: Catalogue, memory: float | None, n_jobs: int | None) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        memory: float | None,
+        n_jobs: int | None,
+        features: Stores = None,
+    ) -> None:
+        self._features, self._judged = features, set[str]()
         self._catalogue, self.location = catalogue, catalogue.published.root
         recipe, columns = catalogue.recipe, catalogue.columns
         self.grids, self.n_bits = recipe.grids, recipe.n_bits
@@ -85,7 +73,7 @@ class Index:
         return f"<Index {self.location}: {len(self)} sets>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Index, (self._catalogue, None, None)
+        return Index, (self._catalogue, None, None, self._features)
 
     def search(
         self,
@@ -95,26 +83,59 @@ class Index:
         *,
         candidates: float | None = None,
         whole: bool = False,
+        rerank: str | None = None,
         progress: Progress = silent,
     ) -> Found:
         """The positions and exact scores of each set's best `k` neighbours, or of all if fewer.
 
-        `sets` is a sequence of (m, d) arrays, or a feature store. `candidates` trades recall for
-        speed: how many sets hashing reranks for each query or, below 1, what share of the index.
+        `sets` is a sequence of (m, d) arrays, a feature store, or files. With the auto kernel, a
+        set that is far larger than the query scores by how much of the query it contains, if that
+        is more than the kernel's value. `whole` turns that off.
 
-        With the auto kernel, a set that is far larger than the query scores by how much of the
-        query it contains, if that is more than the kernel's value. `whole` turns that off.
+        With `rerank`, "matching" or "maxsim", the kernel only picks candidates. That measure orders
+        them, on the features of the indexed store, and gives the scores.
+
+        `candidates` trades recall for speed: how many sets hashing or `rerank` scores for each
+        query or, below 1, what share of the index.
         """
         k = min(whole_number(k, "The number of neighbours", 1), len(self))
-        sets, n_candidates = self._checked_sets(sets), self._n_candidates(candidates, k)
+        if method not in METHODS:
+            raise InputError(f"The method must be one of {', '.join(METHODS)}, not {method!r}.")
+        measure = None if rerank is None else measure_named(rerank)
+        sets = self.open_sets(sets)
+        self.grids.check_sets(sets)
         if len(sets) * k > MAX_RESULTS:
             raise InputError(f"That makes over {MAX_RESULTS:,} results. Ask for fewer at a time.")
-        sizes = None if whole else self.grids.capped_sizes(sets.sizes)
+        sizes = None if whole and not measure else self.grids.capped_sizes(sets.sizes)
+        if measure:
+            found = self._reranked(sets, sizes, k, method, candidates, measure, progress)
+        else:
+            found = self._by_kernel(sets, sizes, k, method, candidates, progress)
+        return found.described(queries=Listing.of(sets), columns=Listing.of(self))
+
+    def open_sets(self, given: Any, progress: Progress = silent) -> Sets:
+        """Arrays, a store, or files, which are read as the indexed sets were."""
+        return open_sets(given, self, positions=bool(self.grids.n_coordinates), progress=progress)
+
+    def read_queries(self, sources: Any, **options: Any) -> list[Any]:
+        """Read files in the way that the indexed sets were. Each result has `id` and `features`."""
+        return read_like(sources, self, bool(self.grids.n_coordinates), **options)
+
+    def _by_kernel(
+        self,
+        sets: Sets,
+        sizes: np.ndarray | None,
+        k: int,
+        method: str,
+        candidates: float | None,
+        progress: Progress,
+    ) -> Found:
+        n_candidates = self._n_hashed(candidates, k)
         hashes = self._hashes(method, len(sets), k, n_candidates)
         hashes &= method == "hash" or not self._has_parts(sizes)
         positions, scores = np.empty((len(sets), k), np.int64), np.empty((len(sets), k), np.float32)
         seen = np.zeros(len(sets), bool)
-        for rows, queries in self._prepare(sets, sizes):
+        for rows, queries in self._prepare(sets, sizes, self.metric, _PARTITIONS_AT_ONCE):
             seen[rows] = np.concatenate([part.seen for part in queries])
             positions[rows], scores[rows] = (
                 self._hashed.search(queries, k, n_candidates)
@@ -131,42 +152,59 @@ class Index:
         recall = measured and measured.recall_at(n_candidates, k)
         return found.described(method="hash", candidates=n_candidates, recall=recall)
 
-    def read_queries(self, sources: Any, **options: Any) -> list[Any]:
-        """Read files in the way that the indexed sets were. Each result has `id` and `features`."""
-        from dpmk.ingest.api import read_sets
+    def _reranked(
+        self,
+        sets: Sets,
+        sizes: np.ndarray | None,
+        k: int,
+        method: str,
+        candidates: float | None,
+        measure: Measure,
+        progress: Progress,
+    ) -> Found:
+        """A scan of the plain kernel picks the candidates: a metric is no guide to the measure."""
+        if method == "hash":
+            raise InputError("`rerank` takes its candidates from a scan. Drop `method='hash'`.")
+        originals = self._originals
+        measure.check_sizes(sets.sizes, originals.sizes)
+        if candidates is None:
+            candidates = measure.n_candidates(k, self._catalogue.usual_size)
+        n_candidates = count_of_candidates(candidates, k, len(self))
+        positions, scores = np.empty((len(sets), k), np.int64), np.empty((len(sets), k))
+        for rows, queries in self._prepare(sets, sizes, None, n_parts=1):
+            queries = [part._replace(measure=measure) for part in queries]
+            picked = self._exact.search(queries, n_candidates)[0]
+            shortlists = [Shortlist(*pair) for pair in enumerate(picked)]
+            positions[rows], scores[rows] = rerank(
+                measure, sets[rows], shortlists, originals, k, self._n_threads
+            )
+            progress("reranking", rows.stop, len(sets))
+        if len(sets) and n_candidates < len(self) and measure.name not in self._judged:
+            self._judged.add(measure.name)
+            measure.note_if_unsuited(originals.read(positions[0, :1])[positions[0, 0]])
+        recall = 1.0 if n_candidates == len(self) else None
+        facts = {"rerank": measure.name, "candidates": n_candidates, "recall": recall}
+        found = Found((positions, scores))
+        return found.described(method="exact", seen=np.zeros(len(sets), bool), **facts)
 
-        if (
-            self.extraction
-            and self.extraction.get("n_coordinates")
-            and not self.grids.n_coordinates
-        ):
-            options = {"positions": "none", **options}  # which the kernel would ignore
-        return read_sets(sources, self.extraction, name=self.location, **options)
+    @cached_property
+    def _originals(self) -> Originals:
+        catalogue = self._catalogue
+        hashes, ids = catalogue.columns["hashes"], catalogue.columns["ids"]
+        originals = Originals.find(catalogue.published, hashes, ids, self._features)
+        originals.memory = self._memory - self._exact.kept_bytes
+        return originals
 
     @cached_property
     def _hashed(self) -> HashedSearch:
         return HashedSearch(self._catalogue, self.metric, self._memory, self._n_threads)
 
-    def _checked_sets(self, sets: Any) -> Sets:
-        if isinstance(sets, str | os.PathLike | Location):
-            sets = open_store(sets)
-        if isinstance(sets, FeatureStore):
-            check_same_extraction(sets.extraction, self.extraction, sets.location, self.location)
-        if isinstance(sets, np.ndarray) and sets.ndim == 2 and sets.dtype != object:
-            raise InputError("Expected a sequence of sets. Put a single one in a list.")
-        self.grids.check_sets(checked := as_sets(sets))
-        return checked
-
-    def _n_candidates(self, given: float | None, k: int) -> int:
+    def _n_hashed(self, given: float | None, k: int) -> int:
         if given is None:
             given = self.calibration.default_candidates(k) if self.calibration else 32 * max(k, K)
-        elif not isinstance(given, numbers.Real) or not 0 < given < math.inf:
-            raise InputError(f"The candidates must be a count, or a share below 1, not {given!r}.")
-        return min(max(int(given * len(self) if given < 1 else given), k), len(self))
+        return count_of_candidates(given, k, len(self))
 
     def _hashes(self, method: str, n_queries: int, k: int, n_candidates: int) -> bool:
-        if method not in METHODS:
-            raise InputError(f"The method must be one of {', '.join(METHODS)}, not {method!r}.")
         if method == "hash":
             if not self.n_bits:
                 raise InputError(
@@ -192,29 +230,34 @@ class Index:
         return bool(are_short(sizes, self._catalogue.usual_size).any())
 
     def _prepare(
-        self, sets: Sets, sizes: np.ndarray | None
+        self, sets: Sets, sizes: np.ndarray | None, metric: Metric | None, n_parts: int
     ) -> Iterator[tuple[slice, list[Queries]]]:
-        """Sign a few thousand queries at a time, so that memory does not grow with their number."""
+        """Sign so many partitions at a time, so that memory does not grow with their number."""
 
         def prepare(part: range) -> Queries:
             own = None if sizes is None else sizes[part.start : part.stop]
-            return Queries.of(sign(self.grids, sets, part), self.metric, own)
+            return Queries.of(sign(self.grids, sets, part), metric, own)
 
         parts = partition(sets.sizes, self.grids, _QUERIES_PER_PARTITION)
-        for start in range(0, len(parts), _PARTITIONS_AT_ONCE):
-            own = parts[start : start + _PARTITIONS_AT_ONCE]
+        for start in range(0, len(parts), n_parts):
+            own = parts[start : start + n_parts]
             yield slice(own[0].start, own[-1].stop), map_on_threads(prepare, own, self._n_threads)
         sets.check_unchanged()
 
 
 def open_index(
-    path: "PathLike | Index", *, memory: float | None = None, n_jobs: int | None = None
+    path: "PathLike | Index",
+    *,
+    memory: float | None = None,
+    n_jobs: int | None = None,
+    features: Stores = None,
 ) -> Index:
     """Open an index. No signatures are read yet.
 
     Searches keep up to `memory` bytes of it for later searches; by default half of what is
     free. Give 0 if there will be only one. `n_jobs` is the number of threads; by default all.
+    `features` names the indexed store or stores, for reranking, if they have moved.
     """
     if isinstance(path, Index):
         return path
-    return Index(open_published(path, Catalogue.read, "index"), memory, n_jobs)
+    return Index(open_published(path, Catalogue.read, "index"), memory, n_jobs, features)

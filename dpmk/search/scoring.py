@@ -1,13 +1,12 @@
 """A search's scores: the kernel's values, as a metric or containment changes them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from dpmk.exact.reranking import Measure
 from dpmk.metric.applying import Metric
-from dpmk.pyramid.matching.panels import Panels, build_panels
-from dpmk.pyramid.matching.tiles import Matcher
+from dpmk.pyramid.matching.pairing import Others, Pairing
 from dpmk.pyramid.signing.by_set import SetSignature, regroup
 from dpmk.pyramid.signing.signatures import Signatures
 from dpmk.search.containment import Sizes, with_containment
@@ -23,6 +22,7 @@ class Queries(NamedTuple):
     embeddings: np.ndarray | None
     seen: np.ndarray  # which of them the metric learned from
     sizes: np.ndarray | None  # their features, unless each is to be compared as a whole
+    measure: Measure | None = None  # if the scores are only to pick candidates for it
 
     @classmethod
     def of(
@@ -39,8 +39,8 @@ class Queries(NamedTuple):
     def one(self, row: int, signature: SetSignature) -> "Queries":
         if self.n_sets == 1:
             return self
-        own = (None if values is None else values[row : row + 1] for values in self[1:])
-        return Queries(*regroup([signature]), *own)  # type: ignore[arg-type]
+        own = (None if values is None else values[row : row + 1] for values in self[1:-1])
+        return Queries(*regroup([signature]), *own, self.measure)  # type: ignore
 
 
 class Scorer:
@@ -48,19 +48,12 @@ class Scorer:
         self._catalogue, self._grids, self._metric = catalogue, catalogue.recipe.grids, metric
         self._tables: dict[str, np.ndarray] = {}
 
-    def scores(
-        self, queries: Queries, others: Panels | Sequence[Signatures], positions: slice | np.ndarray
-    ) -> np.ndarray:
-        """The queries against the indexed sets at these positions.
-
-        Panels that would serve only a few queries are not worth building. Give the sets'
-        signatures instead, and the queries get the panels.
-        """
-        if isinstance(others, Panels):
-            tile = Matcher(self._grids, others).values(queries.signatures)
-        else:
-            matcher = Matcher(self._grids, build_panels([queries.signatures]))
-            tile = np.vstack([matcher.values(part) for part in others]).T.copy()
+    def scores(self, queries: Queries, others: Others, positions: slice | np.ndarray) -> np.ndarray:
+        """The queries against the indexed sets at these positions."""
+        if queries.measure and queries.sizes is not None:
+            both = queries.sizes, self._catalogue.columns["sizes"][positions]
+            return queries.measure.promise(self._grids, queries.signatures, others, *both)
+        tile = Pairing(self._grids, queries.signatures, others).values()
         if self._metric and queries.embeddings is not None:
             embeddings = self._rows("embeddings", positions)
             return self._metric.map.scores(tile, queries.embeddings, embeddings)

@@ -94,6 +94,8 @@ def _describe_job(published: Published) -> dict[str, Any]:
         "n_sets": plan.n_rows,
         "n_columns": plan.n_columns,
         "top_k": plan.n_neighbours if plan.top_k else None,
+        "rerank": plan.rerank,
+        "candidates": plan.rerank and plan.n_kept,
         **{name: header.get(name) for name in ("store", "against", "generation")},
         "kernel": plan.parameters["kind"],
         **parameters,

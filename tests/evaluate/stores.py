@@ -33,3 +33,12 @@ def gram_with_values(folder, values, labels):
     gram = dpmk.compute_gram(folder / "values.zarr", kernel=small_kernel(), tile_size=len(values))
     gram.chunks.write(0, 0, np.ascontiguousarray(values, np.float32))
     return gram
+
+
+def slides(n_sets, seed=0):
+    """Each has its own mix of 30 tissues. In every other one, 3 of 120 features are a tumour's."""
+    tissues, rng = np.random.default_rng(9).normal(size=(31, 12)) * 2, np.random.default_rng(seed)
+    kinds = [rng.choice(30, 120, p=rng.dirichlet(np.full(30, 0.3))) for _ in range(n_sets)]
+    for own in kinds[1::2]:
+        own[:3] = 30
+    return [tissues[own] + rng.normal(size=(120, 12)) * 0.7 for own in kinds], np.arange(n_sets) % 2

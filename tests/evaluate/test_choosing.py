@@ -11,7 +11,7 @@ from dpmk.evaluate.svm import candidates, sources
 from dpmk.evaluate.svm.candidates import LABEL_WEIGHTED
 from dpmk.evaluate.svm.training import Training
 from tests import oracle
-from tests.evaluate.stores import noisy_sets, small_kernel
+from tests.evaluate.stores import noisy_sets, slides, small_kernel
 from tests.samples import labels_of
 from tests.search.samples import kernel_between
 
@@ -19,15 +19,6 @@ from tests.search.samples import kernel_between
 @pytest.fixture(autouse=True)
 def few_trees(monkeypatch):
     monkeypatch.setattr(candidates, "_MOST_TREES", 4)
-
-
-def slides(n_sets, seed=0):
-    """Each has its own mix of 30 tissues. In every other one, 3 of 120 features are a tumour's."""
-    tissues, rng = np.random.default_rng(9).normal(size=(31, 12)) * 2, np.random.default_rng(seed)
-    kinds = [rng.choice(30, 120, p=rng.dirichlet(np.full(30, 0.3))) for _ in range(n_sets)]
-    for own in kinds[1::2]:
-        own[:3] = 30
-    return [tissues[own] + rng.normal(size=(120, 12)) * 0.7 for own in kinds], np.arange(n_sets) % 2
 
 
 @pytest.mark.parametrize("landmarks", [None, 25])

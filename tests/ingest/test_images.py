@@ -33,8 +33,8 @@ def test_a_folder_of_classes_gives_256_descriptors_an_image(source, image, inges
     assert (store.labels.tolist(), store.dtype) == (["café", "dog"], np.uint8)
     assert np.array_equal(store[0], sift(image, range(2, 64, 4), 2))
     assert "1 .csv" in result.notes[0]
-    assert find_image(store.extraction, store.ids[0]) == path
-    assert find_image(store.extraction, "dog/gone.jpg") is None
+    assert find_image(store.extraction["sources"], store.ids[0]) == path
+    assert find_image(store.extraction["sources"], "dog/gone.jpg") is None
 
 
 def test_a_step_and_weighted_positions(source, image, ingest):

@@ -1,5 +1,6 @@
 """The public functions that run a Gram job."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 from dpmk.checks import whole_number
@@ -8,10 +9,13 @@ from dpmk.cluster.gram.forecast import Estimate, Forecast
 from dpmk.cluster.gram.job import Job
 from dpmk.cluster.gram.run import run_job
 from dpmk.errors import InputError
+from dpmk.exact.reranking import measure_named
 from dpmk.progress import Progress, silent
+from dpmk.pyramid.grids.auto import AutoParameters
 from dpmk.pyramid.grids.kinds import request_of
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.originals import Originals, Stores
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.results.gram import Gram, open_result
@@ -48,13 +52,22 @@ def compute_neighbours(
     client: ClientLike = None,
     *,
     k: int = 10,
+    rerank: str | None = None,
+    candidates: int | None = None,
+    features: Stores = None,
     against: "PathLike | Result | None" = None,
     tile_size: int | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Neighbours:
-    """As `compute_gram`, but keep only each set's `k` best neighbours: never n x n values."""
-    job = make_job(store, out, kernel, against, k or 0, tile_size, overwrite)
+    """As `compute_gram`, but keep only each set's `k` best neighbours: never n x n values.
+
+    With `rerank`, "matching" or "maxsim", the kernel only picks so many `candidates` for each set,
+    and is `AutoPMK()` by default. That exact measure orders them, and gives the scores. `features`
+    names the store of `against`'s sets, if it has moved.
+    """
+    reranking = rerank, candidates, features
+    job = make_job(store, out, kernel, against, k or 0, tile_size, overwrite, *reranking)
     return cast(Neighbours, run_job(job, client, progress))
 
 
@@ -65,12 +78,16 @@ def estimate_gram(
     client: ClientLike = None,
     *,
     k: int | None = None,
+    rerank: str | None = None,
+    candidates: int | None = None,
+    features: Stores = None,
     against: "PathLike | Result | None" = None,
     tile_size: int | None = None,
     overwrite: bool = False,
 ) -> Estimate:
     """What `compute_gram`, or with `k` `compute_neighbours`, would take. Nothing is written."""
-    forecast = Forecast(make_job(store, out, kernel, against, k, tile_size, overwrite))
+    reranking = rerank, candidates, features
+    forecast = Forecast(make_job(store, out, kernel, against, k, tile_size, overwrite, *reranking))
     forecast.check_disk_and_client()
     with connect(client) as cluster:
         forecast.check_workers(cluster)
@@ -85,8 +102,12 @@ def make_job(
     top_k: int | None,
     tile_size: int | None,
     overwrite: bool,
+    rerank: str | None = None,
+    candidates: int | None = None,
+    features: Stores = None,
 ) -> Job:
-    store, wanted = open_store(store), request_of(kernel)
+    store = open_store(store)
+    wanted = AutoParameters() if rerank and kernel is None else request_of(kernel)
     if top_k is not None:
         top_k = whole_number(top_k, "The number of neighbours", 1)
     if tile_size is not None:
@@ -102,12 +123,32 @@ def make_job(
         )
         wanted = against.grids
     if out is None:
-        out = _default_output(store, against, top_k)
-    return Job(store, Location.of(out), wanted, against, top_k, tile_size, overwrite)
+        ending = "gram" if not top_k else f"top{top_k}-{rerank}" if rerank else f"top{top_k}"
+        out = _default_output(store, against, ending)
+    job = Job(store, Location.of(out), wanted, against, top_k, tile_size, overwrite)
+    if rerank is not None:
+        return _with_reranking(job, rerank, candidates, features)
+    if candidates is not None or features is not None:
+        raise InputError("`candidates` and `features` belong to `rerank`. Give that, or drop them.")
+    return job
 
 
-def _default_output(store: FeatureStore, against: Result | None, top_k: int | None) -> Location:
-    ending = f"top{top_k}" if top_k else "gram"
+def _with_reranking(job: Job, name: str, candidates: int | None, features: Stores) -> Job:
+
+    measure, against, columns = measure_named(name), job.against, None
+    if not job.top_k:
+        raise InputError("Only a list of neighbours can be reranked. Give `top_k` too.")
+    if against:
+        columns = Originals.find(against.published, against.hashes, against.ids, features)
+    elif features is not None:
+        raise InputError("`features` names the store of the sets of `against`. Drop it.")
+    measure.check_sizes(job.store.sizes, (columns or job.store).sizes)
+    if candidates is not None:
+        candidates = max(whole_number(candidates, "The number of candidates", 1), job.top_k)
+    return replace(job, rerank=name, candidates=candidates, columns=columns)
+
+
+def _default_output(store: FeatureStore, against: Result | None, ending: str) -> Location:
     if against:
         name = against.location.address.replace("\\", "/").rpartition("/")[2]
         ending = f"against-{name.removesuffix('.zarr').removesuffix('.gram')}.{ending}"

@@ -14,6 +14,8 @@ from dpmk.cluster.dask_internals import MEMORY_LIMIT
 from dpmk.cluster.gram.job import Job
 from dpmk.cluster.gram.tiling import Tiling, check_memory, choose_tiling, tile_memory
 from dpmk.errors import ClusterError, StoreError
+from dpmk.exact.reranking import MEASURES
+from dpmk.exact.vectors import as_real
 from dpmk.pyramid.matching.panels import build_panels
 from dpmk.pyramid.matching.tiles import Matcher
 from dpmk.pyramid.signing.partitions import sign, working_bytes_per_feature
@@ -50,10 +52,10 @@ class Forecast:
         self._n_features_left = self._sizes[job.earlier.n_rows if job.earlier else 0 :].sum()
 
     def check_disk_and_client(self) -> None:
-        needed = self.plan.n_rows * self.plan.n_neighbours * _CLIENT_BYTES_PER_NEIGHBOUR
+        needed = self.plan.n_rows * self.plan.n_kept * _CLIENT_BYTES_PER_NEIGHBOUR
         if needed > MEMORY_LIMIT:
             raise ClusterError(
-                f"{self.plan.top_k} neighbours for each set need {byte_size(needed)} on this "
+                f"{self.plan.n_kept:,} neighbours for each set need {byte_size(needed)} on this "
                 "machine. Keep fewer, or store the whole matrix."
             )
         self._require(self._check_disk)
@@ -81,10 +83,33 @@ class Forecast:
     def _seconds(self, n_threads: int, n_tiles: int) -> dict[str, float]:
         per_feature, per_pair = self._trial_seconds()
         plan, features = self.plan, self._n_features_left
-        pairs = np.mean(~self._done) * plan.n_rows * plan.n_columns / (1 + plan.is_square)
+        pairs = np.mean(~self._done) * plan.n_rows * plan.n_columns / (1 + plan.is_mirrored)
         signing = float(per_feature * features / min(n_threads, len(self.partitions)))
         matching = float(per_pair * pairs / max(min(n_threads, n_tiles), 1))
-        return {"signatures": signing, "tiles": matching, "total": signing + matching}
+        seconds = {"signatures": signing, "tiles": matching}
+        if plan.rerank:
+            n_rows = plan.n_rows * np.mean(~self._done)
+            seconds["reranking"] = float(self._seconds_to_rerank_a_row() * n_rows / n_threads)
+        return seconds | {"total": sum(seconds.values())}
+
+    def _seconds_to_rerank_a_row(self) -> float:
+        """From the time that two sets of the median size take for a ceiling and for a score."""
+        store, measure = self.job.store, MEASURES[str(self.plan.rerank)]
+        filled = np.flatnonzero(store.sizes)
+        if not len(filled):
+            return 0.0
+        middle = filled[store.sizes[filled].argsort()][len(filled) // 2 :][:2]
+        query, other = as_real(store[middle[0]]), store[middle[-1]]
+        if columns := self.job.columns:
+            usual = columns.sizes.argsort()[len(columns.sizes) // 2 :][:1]
+            other = max(columns.read(usual)[usual.item()], other[:1], key=len)
+        measure.best(query[:1], {0: other[:1]}, 1)  # which loads the code
+        started = time.perf_counter()
+        measure.ceilings(query, [other], 1)
+        bounded = time.perf_counter()
+        measure.score(query, as_real(other))
+        scoring = (time.perf_counter() - bounded) * self.plan.n_neighbours
+        return (bounded - started) * self.plan.n_kept + scoring
 
     def _require(self, check: Callable[[float], None]) -> None:
         """`check` takes a feature's bytes in a signature. Try a few sets if the worst won't fit."""
@@ -134,7 +159,7 @@ class Forecast:
 
     def _disk_bytes(self, per_feature: float) -> int:
         if self.plan.top_k:
-            result = 16 * self.plan.n_rows * self.plan.n_neighbours  # and their checkpoint
+            result = 16 * self.plan.n_rows * self.plan.n_kept  # and their checkpoint
         else:
             result = int(np.count_nonzero(~self._done)) * 4 * self.plan.chunk**2
         return int(result + self._n_features_left * per_feature)

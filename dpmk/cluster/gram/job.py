@@ -5,13 +5,17 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from dpmk.cluster.gram import tiling
 from dpmk.errors import DamagedError, StoreError
+from dpmk.exact.reranking import MEASURES
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import parameters_from
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.signing.partitions import partition
+from dpmk.storage.features.originals import Originals
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location
@@ -31,13 +35,21 @@ class Job:
     top_k: int | None
     tile_size: int | None
     overwrite: bool
+    rerank: str | None = None
+    candidates: int | None = None
+    columns: Originals | None = None  # the raw features of `against`, for reranking
 
     @property
     def name(self) -> str:
         """The same for runs that would do the same work."""
         kernel = self.kernel.digest if isinstance(self.kernel, Grids) else self.kernel.record()
         against = self.against and self.against.plan.sets
-        return digest_of([str(self.store.location), kernel, against, self.top_k, self.overwrite])
+        wanted = (
+            self.top_k,
+            self.overwrite,
+            *([self.rerank, self.candidates] if self.rerank else []),
+        )
+        return digest_of([str(self.store.location), kernel, against, *wanted])
 
     @cached_property
     def published(self) -> Published | None:
@@ -93,19 +105,32 @@ class Job:
             n_columns=n_columns,
             chunk=chunk,
             top_k=self.top_k,
+            rerank=self.rerank,
+            candidates=self.candidates
+            or (earlier.candidates if earlier else self._usual_candidates),
         )
 
     @cached_property
     def partitions(self) -> list[range]:
         return partition(self.store.sizes, self.grids, self.plan.chunk)
 
+    @property
+    def _usual_candidates(self) -> int | None:
+        if not self.rerank or not self.top_k:
+            return None
+        usual_size = float(np.median((self.columns or self.store).sizes))
+        return MEASURES[self.rerank].n_candidates(self.top_k, usual_size)
+
     def _check_continues(self, earlier: Plan) -> None:
         """Refuse to mix this job with an earlier one that differs in more than appended sets."""
         if (self.against.plan.sets if self.against else None) != earlier.against:
             raise self.conflict("the sets to compare against have changed")
         wanted = self.kernel.parameters if isinstance(self.kernel, Grids) else self.kernel
-        now = _settings(wanted, self.top_k)
-        before = _settings(parameters_from(earlier.parameters), earlier.top_k)
+        now, before = (
+            _settings(wanted, self),
+            _settings(parameters_from(earlier.parameters), earlier),
+        )
+        now["candidates"] = self.candidates or earlier.candidates
         if changes := [
             f"`{name}` was {_shown(before[name])} and is now {_shown(now[name])}"
             for name in now
@@ -124,8 +149,9 @@ class Job:
         )
 
 
-def _settings(parameters: KernelParameters, top_k: int | None) -> dict[str, Any]:
-    return {"kernel": parameters.kind, **asdict(parameters), "top_k": top_k}
+def _settings(parameters: KernelParameters, job: Job | Plan) -> dict[str, Any]:
+    ranking = {name: getattr(job, name) for name in ("top_k", "rerank", "candidates")}
+    return {"kernel": parameters.kind, **asdict(parameters), **ranking}
 
 
 def _shown(value: Any) -> Any:

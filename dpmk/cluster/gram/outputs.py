@@ -18,7 +18,12 @@ from dpmk.progress import Progress
 from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
 from dpmk.storage.files.arrays import METADATA
 from dpmk.storage.publishing.publication import Publication
-from dpmk.storage.results.neighbours import read_checkpoint, write_checkpoint
+from dpmk.storage.results.neighbours import (
+    CANDIDATES,
+    NEIGHBOURS,
+    read_checkpoint,
+    write_checkpoint,
+)
 
 _CHUNKS_CHECKED_PER_TASK = 64
 _WORK_PER_CHECKPOINT = 20
@@ -81,7 +86,7 @@ class NeighboursOutput(Output):
     task = staticmethod(rank_tile)
 
     def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
-        self._best = BestNeighbours(self._plan.n_rows, max(self._plan.n_neighbours, 1))
+        self._best = BestNeighbours(self._plan.n_rows, max(self._plan.n_kept, 1))
         self._done, self._next_checkpoint = np.zeros(self._plan.chunk_grid, bool), 0.0
         try:
             checkpoint = read_checkpoint(self._journal, self._plan)
@@ -89,14 +94,14 @@ class NeighboursOutput(Output):
         except DamagedError:  # there is none, or it is of no use
             if self._journal.finished and (earlier := self._publication.earlier):
                 with suppress(DamagedError):
-                    self._best.start_from(earlier.read("neighbours"), earlier.read("scores"))
+                    self._best.start_from(*map(earlier.read, self._names))
                     self._done = self._journal.done_before(self._plan)
 
     def done(self) -> np.ndarray:
         return self._done
 
     def prepare(self, tile: Tile) -> Tile:
-        mirrored = tile.columns if self._plan.is_square else range(0)
+        mirrored = tile.columns if self._plan.is_mirrored else range(0)
         return tile._replace(floors=(self._best.floors(tile.rows), self._best.floors(mirrored)))
 
     def accept(self, tile: Tile, result: list[Candidates]) -> None:
@@ -111,5 +116,10 @@ class NeighboursOutput(Output):
             self._next_checkpoint = now + (now - started) * _WORK_PER_CHECKPOINT
 
     def close(self) -> None:
-        for name, values in zip(("neighbours", "scores"), self._best.ranked(), strict=True):
-            self._publication.write(name, values[:, : self._plan.n_neighbours], ("row", "rank"))
+        self.positions, scores = (values[:, : self._plan.n_kept] for values in self._best.ranked())
+        for name, values in zip(self._names, (self.positions, scores), strict=True):
+            self._publication.write(name, values, ("row", "rank"))
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        return CANDIDATES if self._plan.rerank else NEIGHBOURS

@@ -9,24 +9,29 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dpmk.cluster import preflight
 from dpmk.cluster.connect import ClientLike, Cluster, connect
 from dpmk.cluster.gram.forecast import Forecast
 from dpmk.cluster.gram.job import Job
 from dpmk.cluster.gram.outputs import MatrixOutput, NeighboursOutput, Output
+from dpmk.cluster.gram.reranking import Reranker
 from dpmk.cluster.gram.tasks import Signed, Workspace, sign_piece
-from dpmk.cluster.gram.tiling import Tiling, choose_tiling
+from dpmk.cluster.gram.tiling import USABLE_MEMORY, Tiling, choose_tiling
 from dpmk.cluster.partitions import in_order, map_partitions
 from dpmk.cluster.window import broadcast, run_tasks
 from dpmk.columns import COLUMNS
 from dpmk.errors import DamagedError, StoreError
+from dpmk.exact.reranking import MEASURES
 from dpmk.progress import Progress
+from dpmk.storage.features.originals import Originals, origin_of
 from dpmk.storage.files.arrays import METADATA, digest_of
 from dpmk.storage.files.location import remove_all
 from dpmk.storage.publishing.publication import Publication, publishing
 from dpmk.storage.results.gram import open_result
 from dpmk.storage.results.journal import RESULT_KINDS, Journal, Plan
+from dpmk.storage.results.neighbours import NEIGHBOURS
 from dpmk.storage.results.result import Result, RunReport
 from dpmk.storage.signatures import bytes_per_set, partitions_of
 
@@ -69,10 +74,18 @@ class _Run:
         tiles_started = time.perf_counter()
         reference = job.against.signatures() if job.against else None
         workspace = Workspace(job.grids, plan, journal, job.out, partitions, reference)
+        if plan.rerank:
+            sides = job.store, job.columns or job.store
+            workspace.sizes = tuple(job.grids.capped_sizes(side.sizes) for side in sides)
         output = (NeighboursOutput if plan.top_k else MatrixOutput)(workspace, self.publication)
         tiling = choose_tiling(plan, bytes_per_set(workspace.columns), job.tile_size, self.cluster)
         n_computed = self._compute_tiles(workspace, output, tiling)
         output.close()
+
+        tiles_ended = time.perf_counter()
+        if isinstance(output, NeighboursOutput) and plan.rerank:
+            self._rerank(plan, journal, hashes, output.positions)
+        reranking = time.perf_counter() - tiles_ended
         self._commit(plan, hashes, signed)
 
         finished = time.perf_counter()
@@ -82,7 +95,8 @@ class _Run:
             signatures_computed=sum(part.signatures["sets"] for part in signed if part.is_new),
             seconds={
                 "signatures": tiles_started - signing_started,
-                "tiles": finished - tiles_started,
+                "tiles": finished - tiles_started - reranking,
+                **({"reranking": reranking} if plan.rerank else {}),
                 "total": finished - started,
             },
         )
@@ -139,6 +153,26 @@ class _Run:
             remove_all([journal.note("damaged", subject) for subject in damaged])
         raise StoreError(f"Chunks keep disappearing from {journal.root}. Check its storage.")
 
+    def _rerank(
+        self, plan: Plan, journal: Journal, hashes: np.ndarray, candidates: np.ndarray
+    ) -> None:
+        job, cluster, publication = self.job, self.cluster, self.publication
+        rows = Originals([job.store], np.arange(len(hashes)), hashes)
+        columns = job.columns or rows
+        columns.memory = cluster.memory_per_thread() * USABLE_MEMORY
+        if plan.n_kept < plan.n_columns - plan.is_square:
+            MEASURES[str(plan.rerank)].note_if_unsuited(
+                columns.read(candidates[0, :1])[candidates[0, 0]]
+            )
+        reranker = Reranker(plan, journal, rows, columns)
+        earlier = publication.earlier if journal.finished else None
+        checks = [] if cluster.is_local else list(map(preflight.same_store, columns.stores))
+        # A local cluster's threads fill the cores already.
+        with cluster.requiring(*checks), threadpool_limits(1 if cluster.is_local else None):
+            ranked = reranker.run(candidates, earlier, cluster, self.progress)
+        for name, values in zip(NEIGHBOURS, ranked, strict=True):
+            publication.write(name, values, ("row", "rank"))
+
     def _commit(self, plan: Plan, hashes: np.ndarray, signed: list[Signed]) -> None:
         store, against, publication = self.job.store, self.job.against, self.publication
         for name in COLUMNS:
@@ -157,6 +191,7 @@ class _Run:
             lineage=(is_continued and before.get("lineage")) or uuid.uuid4().hex,
             plan=plan.record(),
             store=str(store.location),
+            origins=[origin_of(store, range(len(store)))],
             against=against and str(against.location),
             extraction=store.extraction,
         )

@@ -10,6 +10,7 @@ from dpmk.cluster.cache import SharedCache
 from dpmk.cluster.gram.tiling import Tile
 from dpmk.cluster.pieces import Piece
 from dpmk.errors import DamagedError
+from dpmk.exact.reranking import MEASURES
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
 from dpmk.pyramid.matching.panels import Panels, build_panels
@@ -58,6 +59,7 @@ class Workspace:
     root: Location  # of the rows' signatures
     rows: list[Partition]
     reference: SignatureStore | None  # the columns' signatures, where they are not the rows
+    sizes: tuple[np.ndarray, ...] = ()  # of the rows' and the columns' sets, for reranking
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -86,16 +88,23 @@ def _bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np.ndarray
     """The tile's values, a chunk's height at a time. Those on the diagonal stop there."""
     plan, columns = workspace.plan, tile.columns
     parts = overlapping(workspace.columns, columns)  # they may overhang a rectangular matrix's tile
-    matcher = Matcher(workspace.grids, workspace.panels(parts))
+    panels = workspace.panels(parts)
+    matcher = Matcher(workspace.grids, panels)
     overhang = columns.start - parts[0].sets.start
     buffer = np.empty((plan.chunk, overhang + len(columns)), np.float32)
     for start in range(tile.rows.start, tile.rows.stop, plan.chunk):
         rows = range(start, min(start + plan.chunk, tile.rows.stop))
-        on_diagonal = plan.is_square and start in columns
+        on_diagonal = plan.is_mirrored and start in columns
         band = buffer[: len(rows), : rows.stop - columns.start if on_diagonal else None]
         for part in overlapping(workspace.rows, rows):
             out = band[part.sets.start - start : part.sets.stop - start]
-            matcher.match(workspace.signatures(part), out)
+            if plan.rerank and workspace.sizes:
+                own = workspace.sizes[0][part.sets.start : part.sets.stop]
+                others = workspace.sizes[1][parts[0].sets.start :][: len(panels.sizes)]
+                sides = workspace.signatures(part), panels, own, others
+                out[...] = MEASURES[plan.rerank].promise(workspace.grids, *sides)[:, : out.shape[1]]
+            else:
+                matcher.match(workspace.signatures(part), out)
         yield rows, band[:, overhang:]
 
 
@@ -143,12 +152,14 @@ def _write_band(chunks: GramChunks, top: int, left: int, band: np.ndarray) -> li
 def rank_tile(workspace: Workspace, tile: Tile) -> list[Candidates]:
     """The tile's pairs that may be among the best of their row or, mirrored, of their column."""
     plan, first_row, first_column = workspace.plan, tile.rows.start, tile.columns.start
-    k = max(min(plan.n_neighbours, max(len(tile.rows), len(tile.columns))), 1)
+    k = max(min(plan.n_kept, max(len(tile.rows), len(tile.columns))), 1)
     of_rows, of_columns = (BestNeighbours.above(floors, k) for floors in tile.floors)
     for rows, band in _bands(workspace, tile):
-        if plan.is_square and rows.start in tile.columns:  # each pair once, and no set with itself
-            band[:, -len(rows) :][np.triu_indices(len(rows))] = np.nan
+        if plan.is_square and rows.start in tile.columns:  # no set meets itself
+            np.fill_diagonal(band[:, rows.start - first_column :], np.nan)
+            if plan.is_mirrored:  # and each pair comes once
+                band[:, -len(rows) :][np.triu_indices(len(rows))] = np.nan
         of_rows.offer_tile(band, rows.start - first_row, first_column)
-        if plan.is_square:
+        if plan.is_mirrored:
             of_columns.offer_mirrored(band, rows.start)
     return [of_rows.candidates(first_row), of_columns.candidates(first_column)]

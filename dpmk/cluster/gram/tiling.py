@@ -35,7 +35,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """Square tiles of `side` sets over a plan's chunks: one triangle, if the matrix is square."""
+    """Square tiles of `side` sets over a plan's chunks: one triangle, if that is mirrored."""
 
     plan: Plan
     side: int
@@ -43,17 +43,17 @@ class Tiling:
     @property
     def n_tiles(self) -> int:
         down, across = -(-self.plan.n_rows // self.side), -(-self.plan.n_columns // self.side)
-        return down * (down + 1) // 2 if self.plan.is_square else down * across
+        return down * (down + 1) // 2 if self.plan.is_mirrored else down * across
 
     def pending(self, done: np.ndarray) -> list[list[Tile]]:
         """Each tile that lacks a chunk, grouped by their columns."""
         missing = ~done
-        if self.plan.is_square:
+        if self.plan.is_mirrored:
             missing = np.tril(missing | missing.T)
         chains = defaultdict(list)
         for rows, columns in self._trimmed_tiles(missing):
             # Columns cost more to prepare than rows, so a thin tile is computed as its mirror.
-            if self.plan.is_square and rows.start >= columns.stop and len(rows) < len(columns):
+            if self.plan.is_mirrored and rows.start >= columns.stop and len(rows) < len(columns):
                 rows, columns = columns, rows
             chains[columns].append(Tile(rows, columns))
         return sorted(chains.values(), key=len, reverse=True)
@@ -94,7 +94,7 @@ def tile_memory(column_bytes: np.ndarray, side: int, plan: Plan) -> int:
     """The bytes that a thread needs for a tile, given each column set's signature size."""
     panels = _largest_block(column_bytes, side) * _PANEL_BYTES_PER_SIGNATURE_BYTE
     buffers = min(side, plan.n_columns) * plan.chunk * _BUFFER_BYTES_PER_PAIR
-    ranked = (min(side, plan.n_rows) + min(side, plan.n_columns)) * min(plan.n_neighbours, side)
+    ranked = (min(side, plan.n_rows) + min(side, plan.n_columns)) * min(plan.n_kept, side)
     return int(panels + buffers + ranked * _BYTES_PER_CANDIDATE)
 
 

@@ -1,94 +1,91 @@
-"""A query's image beside those of its neighbours."""
+"""Queries' images beside those of their neighbours."""
 
-import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from dpmk.columns import as_text
 from dpmk.errors import InputError, import_extra
 from dpmk.evaluate.plots.figures import caption, check_plot_destination, new_figure
-from dpmk.evaluate.retrieval.ranking import Ranking
-from dpmk.ingest.options import SIFT
-from dpmk.ingest.sources import find_image
-from dpmk.storage.files.location import Location, PathLike
-from dpmk.storage.publishing.header import read_header
+from dpmk.evaluate.plots.pictures import load_picture
+from dpmk.ingest.listing import Folder
+from dpmk.storage.files.location import PathLike
 
 MOST_IMAGES = 120
-_PER_ROW = 6
-_THUMBNAIL = (256, 256)
-_COLOURS = {True: "tab:blue", False: "tab:orange", None: "lightgrey"}
+_PER_ROW, _THUMBNAIL = 6, 256
+_QUERY, _SAME, _OTHER, _UNKNOWN = "Query", "The query's class", "Another class", "No label"
+_SAME_AS_FIRST = "The class of #1"
+_FRAMES = {_QUERY: "black", _SAME: "tab:blue", _SAME_AS_FIRST: "tab:green"}
+_FRAMES |= {_OTHER: "tab:orange", _UNKNOWN: "lightgrey"}
 
 
-def plot_neighbours(
-    ranking: Ranking,
-    path: "PathLike | None" = None,
-    images: "str | os.PathLike[str] | None" = None,
-) -> Any:
-    """A contact sheet of a one-query ranking. Blue frames its class, and orange any other.
+class _Cell(NamedTuple):
+    file: Path | None
+    title: str
+    set_id: Any
+    label: str
+    frame: str
 
-    Ids are paths below the folders that `ingest_files` read, or else below `images`.
+
+def plot_neighbours(ranking: Any, path: "PathLike | None" = None, images: Folder = None) -> Any:
+    """A contact sheet of what `rank_neighbours` or `Index.search` found. Frames show the classes.
+
+    Ids are paths below `images`, or else below the folders that `ingest_files` read.
     """
-    if len(ranking.rows) != 1 or ranking.positions.shape[1] >= MOST_IMAGES:
-        raise InputError(f"A contact sheet shows one query and under {MOST_IMAGES} neighbours.")
-    query, *_ = ranking.query_ids.tolist()
-    of_query, of_columns = _records(ranking, images)
-    labels = ranking.row_labels
-    label = None if labels is None else as_text(labels.item(ranking.rows[0]))
-    cells = [(find_image(of_query, query), "Query", query, label, "black")]
-    for _, rank, set_id, score, other, _ in ranking.records():
-        colour = _COLOURS[label == as_text(other) if label and other is not None else None]
-        title = f"#{rank}  {score:.3f}"
-        cells.append((find_image(of_columns, set_id), title, set_id, other, colour))
-    if not any(files := [cell[0] for cell in cells]):
+    queries, columns, (n_queries, k) = ranking.queries, ranking.columns, ranking.positions.shape
+    check_sheet_size(n_queries, k)
+    lists = [_cells(ranking, queries, columns, row, images) for row in range(n_queries)]
+    if not any(files := [cell.file for cells in lists for cell in cells]):
         raise InputError(
-            f"Found no image of {query!r} or its neighbours. A contact sheet needs sets that came "
-            "from images. If those are elsewhere now, give their folder with `images`."
+            f"Found no image of {queries.ids.item(0)!r} or its neighbours. A contact sheet needs "
+            "sets that came from images. If those are elsewhere now, give their folder with "
+            "`images`."
         )
-    check_plot_destination(path, ranking.result, *files)
-    shape = -(-len(cells) // _PER_ROW), min(len(cells), _PER_ROW)
-    with new_figure(path, 1.7 * shape[1], 2.1 * shape[0]) as figure:
-        for number, cell in enumerate(cells, 1):
-            _draw(figure.add_subplot(*shape, number), *cell)
+    check_plot_destination(path, queries, columns, *files)
+    width = min(k + 1, _PER_ROW)
+    n_lines = -(-(k + 1) // width)  # for each query
+    with new_figure(path, max(1.7 * width, 5), 2.1 * n_lines * n_queries + 0.3) as figure:
+        for row, cells in enumerate(lists):
+            for number, cell in enumerate(cells, row * n_lines * width + 1):
+                _draw(figure.add_subplot(n_lines * n_queries, width, number), cell)
+        _explain_frames(figure, {cell.frame for cells in lists for cell in cells})
     return figure
 
 
-def _records(ranking: Ranking, images: Any) -> tuple[Any, Any]:
-    """Where to look for the query's image, and for its neighbours'."""
-    result = ranking.result
-    against = result.header.get("against")
-    of_columns = (read_header(Location.of(against)) or {}) if against else result.header
-    given = [] if images is None else [os.fspath(images)]
-
-    def folders(record: Any) -> dict[str, Any]:
-        own = record["sources"] if record and record.get("method") == SIFT else []
-        return {"method": SIFT, "sources": [*own, *given]}
-
-    return folders(result.extraction), folders(of_columns.get("extraction"))
+def check_sheet_size(n_queries: int, k: int) -> None:
+    if not 0 < n_queries * (k + 1) <= MOST_IMAGES:
+        raise InputError(
+            f"A contact sheet shows up to {MOST_IMAGES} images, and {n_queries:,} queries with "
+            f"{k:,} neighbours each make {n_queries * (k + 1):,}. Ask for fewer."
+        )
 
 
-def _draw(axes: Any, file: Path | None, title: str, set_id: Any, label: Any, colour: str) -> None:
-    if (pixels := _thumbnail(file) if file else None) is None:
+def _cells(ranking: Any, queries: Any, columns: Any, row: int, images: Folder) -> list[_Cell]:
+    """Where the query has no label, the neighbours' classes are compared with the first one's."""
+    label, positions = queries.label(row), ranking.positions[row].tolist()
+    cells = [_Cell(queries.image(row, images), _QUERY, queries.ids.item(row), label, _QUERY)]
+    same = _SAME
+    if not label and positions:
+        label, same = columns.label(positions[0]), _SAME_AS_FIRST
+    for rank, (position, score) in enumerate(zip(positions, ranking.scores[row], strict=True), 1):
+        other, file = columns.label(position), columns.image(position, images)
+        frame = _UNKNOWN if not label or not other else same if other == label else _OTHER
+        title = f"#{rank}  {score:#.4g}" if abs(score) >= 1 else f"#{rank}  {score:.3f}"
+        cells.append(_Cell(file, title, columns.ids.item(position), other, frame))
+    return cells
+
+
+def _draw(axes: Any, cell: _Cell) -> None:
+    if picture := load_picture(cell.file, _THUMBNAIL):
+        picture.draw(axes)
+    else:
         axes.text(0.5, 0.5, "no image", ha="center", va="center", color="grey")
         axes.set_box_aspect(1)
-    else:
-        axes.imshow(pixels, cmap="gray")
     axes.set(xticks=[], yticks=[])
-    axes.set_title(f"{title}  {caption(as_text(label), 12)}".strip(), fontsize=9)
-    axes.set_xlabel(caption(set_id), fontsize=7)
-    axes.spines[:].set(color=colour, linewidth=3)
+    axes.set_title(f"{cell.title}  {caption(cell.label, 12)}".strip(), fontsize=9)
+    axes.set_xlabel(caption(cell.set_id), fontsize=7)
+    axes.spines[:].set(color=_FRAMES[cell.frame], linewidth=3)
 
 
-def _thumbnail(file: Path) -> np.ndarray | None:
-    pillow = import_extra("PIL.Image", "plot")  # which comes with matplotlib
-    try:
-        with pillow.open(file) as image:
-            image.draft(None, _THUMBNAIL)
-            upright = import_extra("PIL.ImageOps", "plot").exif_transpose(image)
-            # RGB would clip the values of a 16-bit image.
-            small = upright.convert("F" if image.mode[0] in "IF" else "RGB")
-    except (OSError, ValueError, pillow.DecompressionBombError):
-        return None
-    small.thumbnail(_THUMBNAIL)
-    return np.asarray(small)
+def _explain_frames(figure: Any, used: set[str]) -> None:
+    patch = import_extra("matplotlib.patches", "plot").Patch
+    keys = [patch(label=n, edgecolor=c, fill=False, lw=2) for n, c in _FRAMES.items() if n in used]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)

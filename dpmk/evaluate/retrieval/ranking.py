@@ -1,28 +1,28 @@
 """The best neighbours of one set or of all, from any stored result."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from difflib import get_close_matches
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dpmk.checks import whole_number
-from dpmk.columns import as_text, is_missing
+from dpmk.columns import is_missing
 from dpmk.errors import InputError
 from dpmk.evaluate.retrieval.candidates import Candidates
 from dpmk.evaluate.retrieval.expansion import among_columns, blocks_of, expanded_blocks, n_joining
 from dpmk.evaluate.similarities import ResultLike, Similarities
 from dpmk.evaluate.spreadsheet import check_destination, write_csv
+from dpmk.ingest.listing import Listing
 from dpmk.labels.joining import Labels, labels_of_both
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.matching.neighbours import BestNeighbours
-from dpmk.storage.files.location import PathLike
+from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.publishing.header import read_header
 from dpmk.storage.results.result import Result
 
 HEADER = ("query", "rank", "id", "score", "label", "query_label")
 MOST_NEIGHBOURS = 10**8
-_MOST_IDS_TO_SUGGEST_FROM = 20_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,17 @@ class Ranking:
     def ids(self) -> np.ndarray:
         """The neighbours' ids (queries, k)."""
         return self.result.column_ids[self.positions]
+
+    @property
+    def queries(self) -> Listing:
+        return replace(Listing.of(self.result), labels=self.row_labels).take(self.rows)
+
+    @property
+    def columns(self) -> Listing:
+        result, against = self.result, self.result.header.get("against")
+        header = (read_header(Location.of(against)) or {}) if against else result.header
+        facts = self.column_labels, result.column_groups, header.get("extraction")
+        return Listing(result.column_ids, *facts, result.location)
 
     def records(self) -> Iterator[tuple[Any, ...]]:
         """A tuple of `HEADER`'s fields for each query and neighbour."""
@@ -87,7 +98,9 @@ def rank_neighbours(
     stored, values = similarities.stored, similarities.values
     n_others = len(stored.column_ids) - stored.is_square
     k = min(whole_number(k, "The number of neighbours", 1), n_others)
-    rows = np.arange(len(stored)) if query is None else np.array([_find(stored, query)])
+    rows = np.arange(len(stored))
+    if query is not None:
+        rows = rows[[Listing.of(stored).position_of(query)]]
     sides = labels_of_both(stored, labels)
     named = [side.labels for side in sides]
     if n_neighbours := n_joining(expand):
@@ -112,16 +125,3 @@ def rank_neighbours(
             progress("neighbours", n_done, len(rows))
     positions, scores = best.ranked()
     return Ranking(stored, rows, positions[:, :k], scores[:, :k], *named)
-
-
-def _find(stored: Result, query: Any) -> int:
-    ids = stored.ids.tolist()
-    if query in ids:
-        return ids.index(query)
-    ids, wanted = list(map(as_text, ids)), as_text(query)
-    if wanted in ids:
-        return ids.index(wanted)
-    similar = [set_id for set_id in ids if wanted in set_id]
-    similar = similar or get_close_matches(wanted, ids[:_MOST_IDS_TO_SUGGEST_FROM], 1)
-    hint = f"Did you mean {similar[0]!r}?" if similar else f"Its ids are like {ids[0]!r}."
-    raise InputError(f"{stored.location} has no set {wanted!r}. {hint}")

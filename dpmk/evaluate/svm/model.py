@@ -9,18 +9,18 @@ from joblib import cpu_count
 from dpmk.cluster.pieces import Piece
 from dpmk.columns import is_among
 from dpmk.errors import InputError
+from dpmk.evaluate.svm.explainer import Decision, Explainer
 from dpmk.evaluate.svm.predictions import Predictions, answers
 from dpmk.evaluate.svm.probabilities import Calibration
 from dpmk.evaluate.svm.projection import Projection
 from dpmk.evaluate.svm.reading import Reader
+from dpmk.ingest.listing import Listing
+from dpmk.ingest.queries import open_sets
 from dpmk.labels.copies import are_copies, whole_groups
 from dpmk.labels.joining import Labels, labels_for
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.matching.matrix import Columns
-from dpmk.pyramid.sets import as_sets
-from dpmk.storage.features.extraction import check_same_extraction
-from dpmk.storage.features.layouts import open_store
-from dpmk.storage.features.store import FeatureStore
+from dpmk.pyramid.sets import Sets, as_set, as_sets, read_finite
 from dpmk.storage.files.location import PathLike
 from dpmk.storage.model import StoredModel
 from dpmk.storage.publishing.published import open_published
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Model(StoredModel):
-    """A one-vs-rest classifier or a regressor. Its methods take sets as the kernels do."""
+    """A one-vs-rest classifier or a regressor. Its methods take arrays, a store or files."""
 
     def predict(self, sets: Any) -> np.ndarray:
         """Each set's class, or its quantity."""
@@ -49,6 +49,30 @@ class Model(StoredModel):
             raise InputError("This model was saved without probabilities. Train it again.")
         return self._calibration.probabilities(self._scores(sets))
 
+    def explain(self, one_set: Any) -> np.ndarray:
+        """Each feature's share of the decision: (m, classes), or (m,) for two or for a quantity.
+
+        The shares and `intercepts` add up to `decision_function([one_set])[0]`.
+        """
+        sets = as_sets([as_set(one_set, "The set")])
+        self.grids.check_sets(sets)
+        shares = Decision(self.explainer, sets, 0, read_finite(sets, 0, 1)).shares()
+        return shares[:, 0] if shares.shape[1] == 1 else shares
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self._projection)
+
+    def open_sets(
+        self, given: Any, progress: Progress = silent, with_positions: bool = False
+    ) -> Sets:
+        """Arrays, a store, or files, which are read as the training sets were.
+
+        `with_positions` keeps any that the files have, even if the kernel ignores them.
+        """
+        positions = True if self.grids.n_coordinates else None if with_positions else False
+        return open_sets(given, self, positions=positions, progress=progress)
+
     @property
     def _calibration(self) -> Calibration | None:
         stored = self.calibration
@@ -59,13 +83,7 @@ class Model(StoredModel):
         return Projection(Columns(self.grids, self.support), self.coefficients)
 
     def _scores(self, sets: Any) -> np.ndarray:
-        if isinstance(sets, FeatureStore):
-            self._check_extraction(sets)
-        return self._projection.in_memory(as_sets(sets), cpu_count()) + self.intercepts
-
-    def _check_extraction(self, store: FeatureStore) -> None:
-        name = self.location or "the model"
-        check_same_extraction(store.extraction, self.extraction, store.location, name)
+        return self._projection.in_memory(self.open_sets(sets), cpu_count()) + self.intercepts
 
 
 def open_model(path: "PathLike | Model") -> Model:
@@ -75,16 +93,19 @@ def open_model(path: "PathLike | Model") -> Model:
 
 def predict(
     model: "PathLike | Model",
-    store: "PathLike | FeatureStore",
+    store: Any,
     client: "ClientLike" = None,
     *,
     labels: Labels = None,
     progress: Progress = silent,
 ) -> Predictions:
-    """Score a store's sets on Dask, a partition at a time. `client` is as in `compute_gram`."""
-    model, store = open_model(model), open_store(store)
-    model._check_extraction(store)
-    truth, groups = labels_for(store, labels)
+    """Score a store's sets on Dask, a partition at a time. `client` is as in `compute_gram`.
+
+    In place of a store it takes files, which are read as the training sets were, or arrays.
+    """
+    model = open_model(model)
+    store = model.open_sets(store, progress)
+    truth, groups = labels_for(listing := Listing.of(store), labels)
     scores, fingerprints = (
         np.empty((len(store), len(model.intercepts))),
         np.empty((len(store), 4), "u8"),
@@ -100,7 +121,7 @@ def predict(
     if groups is not None and model.training_groups is not None:
         seen |= is_among(groups, model.training_groups)
     return Predictions(
-        *(store.ids, scores, model.classes, truth, np.isin(units, units[seen])),
+        *(listing.ids, scores, model.classes, truth, np.isin(units, units[seen])),
         probabilities=model._calibration and model._calibration.probabilities(scores),
         groups=groups,
         units=units,

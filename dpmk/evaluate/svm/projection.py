@@ -23,11 +23,14 @@ class Projection:
     columns: Columns
     matrix: np.ndarray | None = None  # (columns, outputs), whose dtype the results take
 
-    def of_signatures(self, rows: Signatures) -> np.ndarray:
+    def values(self, rows: Signatures, dtype: type) -> np.ndarray:
         with _building_panels:  # or each thread would build its own
             _ = self.columns.blocks
+        return self.columns.match([rows], dtype)
+
+    def of_signatures(self, rows: Signatures) -> np.ndarray:
         # Rounded as in a stored Gram, so that both give the same answers.
-        values = self.columns.match([rows], np.float32)
+        values = self.values(rows, np.float32)
         return values if self.matrix is None else values @ self.matrix
 
     def of_piece(self, piece: Piece) -> np.ndarray:

@@ -88,8 +88,8 @@ class _FlatStore(FeatureStore):
                 check_layout(place, entry, array)
         return array
 
-    def _state(self) -> str:
-        lengths = array_lengths(len(self), self._n_features)
+    def _state(self, n_sets: int) -> str:
+        lengths = array_lengths(n_sets, int(self.sizes[:n_sets].sum()))
         names = ("features", "offsets", *COLUMNS, *self._extras)
         return digest_of([self._state_of(name, lengths[name]) for name in names])
 

@@ -47,7 +47,7 @@ class FeatureStore(Sets):
         self._mark, self._mark_stamp = mark, mark.stamp()
         self._extras: dict[str, RowReader] = {}
         self._open()
-        self._state_when_opened = self._state()
+        self._state_when_opened = self._state(len(self))
 
     def __repr__(self) -> str:
         return f"<FeatureStore {self.location}: {len(self)} sets of dimension {self.dimension}>"
@@ -80,8 +80,19 @@ class FeatureStore(Sets):
         """Sets may be appended to a store of dpmk's. Any other change is refused."""
         if self._published:
             self._published.latest()
-        if self._state() != self._state_when_opened:
+        if self._state(len(self)) != self._state_when_opened:
             raise ChangedError.of(self.location)
+
+    def check_not_replaced(self) -> None:
+        """Whoever replaces a store rewrites its root, so only then is a closer look needed."""
+        if (stamp := self._mark.stamp()) != self._mark_stamp:
+            self.check_unchanged()
+            self._mark_stamp = stamp
+
+    def state_of_first(self, n_sets: int) -> str:
+        """While this is the same, so are those sets and their columns. A copy has another."""
+        state = self._state_when_opened if n_sets >= len(self) else self._state(n_sets)
+        return digest_of(state, self.sizes[:n_sets])
 
     def read(self, start: int, stop: int) -> np.ndarray:
         with self._reading():
@@ -95,20 +106,17 @@ class FeatureStore(Sets):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Whoever replaces a store rewrites its root, so only then is a closer look needed."""
         try:
             with self._published.reading() if self._published else nullcontext():
                 yield
         finally:
-            if (stamp := self._mark.stamp()) != self._mark_stamp:
-                self.check_unchanged()
-                self._mark_stamp = stamp
+            self.check_not_replaced()
 
     @abstractmethod
     def _open(self) -> None:
         """Find the sets' sizes and dtype."""
 
-    def _state(self) -> str:
+    def _state(self, n_sets: int) -> str:
         """Changes when any program writes to the sets or to their columns."""
         return digest_of(chunk_stamps(self.location))
 

@@ -25,7 +25,7 @@ class Kind(NamedTuple):
 _JOB = Kind(
     (
         *("gram", "neighbours", "scores", *COLUMNS, *(f"column_{name}" for name in COLUMNS)),
-        *("grids", "signatures", "means", "sets", "plans", "progress"),
+        *("grids", "signatures", "means", "sets", "candidates", "plans", "progress"),
     ),
     "Run its `compute_gram` again to resume.",
     "Run its `compute_gram` again to mend it.",

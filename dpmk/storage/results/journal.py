@@ -36,6 +36,8 @@ class Plan:
     n_columns: int
     chunk: int
     top_k: int | None
+    rerank: str | None = None  # these two are recorded only where they are set
+    candidates: int | None = None
 
     @property
     def kind(self) -> str:
@@ -46,8 +48,18 @@ class Plan:
         return self.against is None
 
     @property
+    def is_mirrored(self) -> bool:
+        """Whether one triangle of the tiles gives all values. Candidates have a direction."""
+        return self.is_square and not self.rerank
+
+    @property
     def n_neighbours(self) -> int:
         return min(self.top_k or 0, self.n_columns - self.is_square)
+
+    @property
+    def n_kept(self) -> int:
+        """How many of each row's best the tiles must find."""
+        return min(self.candidates or self.top_k or 0, self.n_columns - self.is_square)
 
     @property
     def chunk_grid(self) -> tuple[int, int]:
@@ -55,10 +67,14 @@ class Plan:
 
     @property
     def digest(self) -> str:
-        return xxhash.xxh3_64_hexdigest(json.dumps(asdict(self), sort_keys=True).encode())
+        return xxhash.xxh3_64_hexdigest(json.dumps(self._fields(), sort_keys=True).encode())
 
     def record(self) -> dict[str, Any]:
-        return {**asdict(self), "digest": self.digest}
+        return {**self._fields(), "digest": self.digest}
+
+    def _fields(self) -> dict[str, Any]:
+        unset = () if self.rerank else ("rerank", "candidates")
+        return {name: value for name, value in asdict(self).items() if name not in unset}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], root: Location) -> "Plan":
@@ -77,7 +93,7 @@ class Plan:
 
         across, down = chunks(rows, self.n_rows), chunks(columns, self.n_columns)
         done[across, down] = True
-        if self.is_square:
+        if self.is_mirrored:
             done[down, across] = True
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpmk.errors import DamagedError
+from dpmk.errors import DamagedError, InputError
 from dpmk.storage.files.arrays import read_chunk, write_chunk
 from dpmk.storage.files.location import PathLike
 from dpmk.storage.publishing.published import Published, open_published
@@ -13,22 +13,34 @@ from dpmk.storage.results.chunks import GramChunks
 from dpmk.storage.results.journal import Journal, Plan
 from dpmk.storage.results.result import Result
 
+NEIGHBOURS = "neighbours", "scores"
+CANDIDATES = "candidates/positions", "candidates/scores"
+"""What the tiles found, where an exact measure then chose the neighbours among them."""
+
 
 class Neighbours(Result):
-    """Each set's best neighbours: `positions` and `scores` (n, k), best first, itself left out."""
+    """Each set's best neighbours: `positions` and `scores` (n, k), best first, itself left out.
+
+    The scores are the kernel's or, if `rerank` names one, that exact measure's.
+    """
 
     def __init__(self, published: Published) -> None:
         super().__init__(published)
-        self.positions, self.scores = published.read("neighbours"), published.read("scores")
+        self.positions, self.scores = map(published.read, NEIGHBOURS)
+        self.rerank = self.plan.rerank
 
     def to_graph(self) -> Any:
         """The sparse distances sqrt(2 - 2K), for estimators with `metric="precomputed"`.
 
         Zeros are kept. As scikit-learn expects, a set that is also a column is its own neighbour.
+        After reranking by matching, they are the matchings' mean distances.
         """
         from scipy.sparse import csr_matrix
 
-        columns, distances = self.positions, self._as_distances(self.scores.astype(np.float64))
+        if self.rerank == "maxsim":
+            raise InputError(f"{self.location} holds MaxSim's scores, which have no distances.")
+        columns, scores = self.positions, self.scores.astype(np.float64)
+        distances = 0 - scores if self.rerank else self._as_distances(scores)
         if self.is_square:
             columns = np.column_stack([np.arange(len(self)), columns])
             distances = np.column_stack([np.zeros(len(self)), distances])
@@ -51,7 +63,7 @@ def write_checkpoint(
 
 def read_checkpoint(journal: Journal, plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     content = read_chunk(journal.note("done", plan.digest))[0]
-    shape = plan.n_rows, max(plan.n_neighbours, 1)
+    shape = plan.n_rows, max(plan.n_kept, 1)
     positions, scores, done = np.split(content.copy(), 4 * shape[0] * shape[1] * np.array([1, 2]))
     return (
         positions.view(np.int32).reshape(shape),

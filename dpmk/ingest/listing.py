@@ -1,0 +1,64 @@
+"""What is known of some sets besides their features: ids, labels, and the images behind them."""
+
+import os
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from dpmk.columns import as_text
+from dpmk.errors import InputError
+from dpmk.ingest.options import SIFT
+from dpmk.ingest.sources import KINDS, find_image
+from dpmk.storage.features.extraction import Extraction
+from dpmk.storage.files.location import Location
+
+Folder: TypeAlias = str | os.PathLike[str] | None
+
+_MOST_IDS_TO_SUGGEST_FROM = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    ids: np.ndarray
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    extraction: Extraction | None = None
+    location: Location | None = None
+    files: np.ndarray | None = None  # of sets that were read just now
+
+    @classmethod
+    def of(cls, sets: Any) -> Self:
+        """Of any sets, or of an index, or of a result's rows. Plain arrays' ids are positions."""
+        ids, *others = (getattr(sets, name, None) for name in cls.__match_args__)
+        return cls(np.arange(len(sets)) if ids is None else ids, *others)
+
+    def take(self, positions: Any) -> Self:
+        fields = vars(self).items()
+        return replace(self, **{n: v[positions] for n, v in fields if isinstance(v, np.ndarray)})
+
+    def position_of(self, set_id: Any) -> int:
+        ids = self.ids.tolist()
+        if set_id in ids:
+            return ids.index(set_id)
+        ids, wanted = list(map(as_text, ids)), as_text(set_id)
+        if wanted in ids:
+            return ids.index(wanted)
+        similar = [one for one in ids if wanted in one]
+        similar = similar or get_close_matches(wanted, ids[:_MOST_IDS_TO_SUGGEST_FROM], 1)
+        hint = f"Did you mean {similar[0]!r}?" if similar else f"Its ids are like {ids[0]!r}."
+        raise InputError(f"{self.location or 'The input'} has no set {wanted!r}. {hint}")
+
+    def label(self, position: int) -> str:
+        return "" if self.labels is None else as_text(self.labels.item(position))
+
+    def image(self, position: int, images: Folder = None) -> Path | None:
+        """Ids are paths below `images`, or below the folders that `ingest_files` read."""
+        if self.files is not None:
+            file = Path(self.files[position])
+            return file if KINDS.get(file.suffix.lower()) == "images" else None
+        record = self.extraction or {}
+        own = record["sources"] if record.get("method") == SIFT else []
+        return find_image([*([] if images is None else [images]), *own], self.ids.item(position))
