@@ -2,7 +2,9 @@ from .cluster.gram.api import compute_gram as compute_gram
 from .cluster.gram.api import compute_neighbours as compute_neighbours
 from .cluster.gram.api import estimate_gram as estimate_gram
 from .cluster.settings import ClusterSettings as ClusterSettings
+from .datasets import draw_shapes as draw_shapes
 from .datasets import load_digit_sets as load_digit_sets
+from .datasets import make_slides as make_slides
 from .errors import ClusterError as ClusterError
 from .errors import DamagedError as DamagedError
 from .errors import DpmkError as DpmkError

@@ -80,7 +80,7 @@ def _report(found: Any, out: Text, plot: Text, as_json: bool) -> None:
     }
     header = ["Cluster", "Sets", "Middle set", "Commonest label"][: 3 + (found.labels is not None)]
     rows = [row[: len(header)] for row in _clusters(found, n_clusters)]
-    print_result(as_json, data, fields, reports.class_table(header, rows))
+    print_result(as_json, data, fields, reports.class_table(header, rows, "<><<"[: len(header)]))
 
 
 def _clusters(found: Any, n_clusters: int) -> Iterator[list[Any]]:

@@ -143,13 +143,13 @@ def left_out(counts: Mapping[str, int]) -> Text:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count) or None
 
 
-def class_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+def class_table(header: Sequence[str], rows: Sequence[Sequence[Any]], align: str = "") -> list[str]:
     """Rows whose classes are in order of merit. Of many, only the best and the worst."""
     half, n_hidden = MOST_CLASSES_SHOWN // 2, len(rows) - MOST_CLASSES_SHOWN
     if n_hidden > 1:
         gap = [f"({n_hidden:,} more in --json)", *[""] * (len(header) - 1)]
         rows = [*rows[:half], gap, *rows[-half:]]
-    return ["", *table_lines([header, *rows], "<" + ">" * (len(header) - 1))]
+    return ["", *table_lines([header, *rows], align or "<".ljust(len(header), ">"))]
 
 
 def class_accuracies(measures: Mapping[str, Any]) -> list[str]:

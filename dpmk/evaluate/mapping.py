@@ -87,7 +87,7 @@ def map_collection(
     options: dict[str, Any] = {"labels": labels, "metric": metric, "progress": progress}
     ranking = rank_neighbours(result, None, _NEIGHBOURS, **options)
     if len(result) >= _SETS_WORTH_A_NOTE:
-        log.info("Placing the sets takes t-SNE about half a minute for each 10,000.")
+        log.info(f"Placing {len(result):,} sets with t-SNE, which may take some minutes.")
     places = _place(ranking, rng)
     clusters = _cluster(places, n_clusters or _count_clusters(places, rng))
     return Map(places, clusters, ranking.queries, _share_kept(places, ranking.positions))

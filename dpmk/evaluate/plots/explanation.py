@@ -15,6 +15,7 @@ _COLOURS = "RdBu_r"
 _N_HIGHEST, _N_LOWEST, _N_MARKED = 14, 6, 3
 _PIXELS = 700  # along the heat map's longer side
 _SPACINGS_SAMPLED = 2000
+_STRONG_PIXELS = 5  # the least width of a place whose share is among the strongest
 
 
 def plot_explanation(
@@ -49,9 +50,9 @@ def check_one_set(n_sets: int) -> None:
 
 def _headline(one: Explanation) -> str:
     predicted = f"{one.predicted:.4g}" if one.towards is None else caption(one.predicted)
-    aim = "Prediction" if one.towards is None else f"Decision for {caption(one.towards)}:"
+    aim = "Prediction" if one.towards is None else f"Decision for class {caption(one.towards)}:"
     parts = f"intercept {one.intercept:.3g}, and {one.shares.sum():+.3g} from the features"
-    return f"{caption(one.id, 50)}: predicted {predicted}\n{aim} {one.decision:.3g} ({parts})"
+    return f"Set {caption(one.id, 50)}: predicted {predicted}\n{aim} {one.decision:.3g} ({parts})"
 
 
 def _meaning(one: Explanation) -> str:
@@ -84,8 +85,11 @@ def _draw_map(figure: Any, place: Any, one: Explanation, picture: Picture | None
     style = {"cmap": _COLOURS, "vmin": -most, "vmax": most}
     if places.shape[1] == 3:
         axes = figure.add_subplot(place, projection="3d", xlabel="x", ylabel="y", zlabel="z")
-        sizes = np.clip(20_000 / len(places), 1, 30) * (0.3 + 2 * abs(sums) / most)
-        drawn = axes.scatter(*places.T, c=sums, s=sizes, depthshade=False, rasterized=True, **style)
+        axes.computed_zorder, is_strong = False, abs(sums) > most / 4
+        for some, least in (~is_strong, 0.3), (is_strong, 8):  # the strong ones in front
+            sizes = np.clip(20_000 / len(places), 1, 30) * (0.3 + 2 * abs(sums[some]) / most)
+            dots = {"c": sums[some], "s": sizes.clip(least), "linewidths": 0, "rasterized": True}
+            drawn = axes.scatter(*places[some].T, depthshade=False, **dots, **style)
         axes.set_facecolor("white")
         for axis in (axes.xaxis, axes.yaxis, axes.zaxis):
             axis.set_pane_color("0.75")
@@ -108,7 +112,7 @@ def _draw_map(figure: Any, place: Any, one: Explanation, picture: Picture | None
 def _heat(places: np.ndarray, sums: np.ndarray) -> tuple[Any, tuple[float, ...]]:
     """A square for each place, as wide as their usual spacing; and the pixels' extent.
 
-    A pixel that holds several places shows the strongest, so that none that matters is lost.
+    Where squares are tiny, the strongest places are enlarged, so that none that matters is lost.
     """
     from scipy.spatial import KDTree
 
@@ -125,6 +129,13 @@ def _heat(places: np.ndarray, sums: np.ndarray) -> tuple[Any, tuple[float, ...]]
     heat, order = np.append(sums, np.nan)[nearest], abs(sums).argsort()
     columns, rows = ((places[order] - low) // pixel).astype(int).T
     heat[rows.clip(max=len(ys) - 1), columns.clip(max=len(xs) - 1)] = sums[order]
+    if 2 * reach < _STRONG_PIXELS * pixel:
+        strong = abs(sums[order]) > abs(sums).max() / 4
+        for row, column, value in zip(
+            rows[strong], columns[strong], sums[order][strong], strict=True
+        ):
+            top, left = max(row - _STRONG_PIXELS // 2, 0), max(column - _STRONG_PIXELS // 2, 0)
+            heat[top : top + _STRONG_PIXELS, left : left + _STRONG_PIXELS] = value
     right, bottom = low + pixel * np.array([len(xs), len(ys)])
     return np.ma.masked_invalid(heat), (low[0], right, bottom, low[1])
 
@@ -132,7 +143,11 @@ def _heat(places: np.ndarray, sums: np.ndarray) -> tuple[Any, tuple[float, ...]]
 def _mark_highest(axes: Any, one: Explanation) -> None:
     assert one.positions is not None
     halo = [import_extra("matplotlib.patheffects", "plot").withStroke(linewidth=2, foreground="w")]
-    for row, offset in zip(one.highest(_N_MARKED), [(7, 7), (7, -13), (-28, 7)], strict=False):
+    rows = one.highest(_N_MARKED)
+    rows = rows[one.shares[rows] > 0]
+    # From left to right, the labels point left, up and right, so that they never meet.
+    sides = [((-9, 0), "right"), ((0, 12), "center"), ((9, 0), "left")]
+    for row, (offset, side) in zip(rows[one.positions[rows, 0].argsort()], sides, strict=False):
         axes.plot(*one.positions[row], "o", color="black", fillstyle="none", markersize=11)
         style = {"textcoords": "offset points", "path_effects": halo, "fontsize": 8}
-        axes.annotate(str(row), one.positions[row], offset, **style)
+        axes.annotate(str(row), one.positions[row], offset, ha=side, va="center", **style)

@@ -1,5 +1,6 @@
 """The picture of a collection's map."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from dpmk.ingest.listing import Folder
 from dpmk.storage.files.location import PathLike
 
 _MOST_IN_LEGEND, _MOST_NAMED = 20, 120
-_THUMBNAILS_ACROSS, _THUMBNAIL_PIXELS = 15, 96
-_MOST_IMAGES_MISSED = 20
+_THUMBNAILS_ACROSS, _THUMBNAIL_PIXELS = 18, 96
+_MOST_IMAGES_MISSED, _ENOUGH_THUMBNAILS, _MOST_SETS_TRIED = 20, 100, 5000
+_STEPS = sorted(product(range(-2, 3), repeat=2), key=np.linalg.norm)[:-4]  # to nearby cells
 _BLANK = (0.8, 0.8, 0.8, 1.0)
 
 
@@ -34,16 +36,21 @@ def plot_map(
     by_label = colours_by_label(colour_by, labels)
     side = np.ptp(places, axis=0).max() / _THUMBNAILS_ACROSS or 1.0
     files = _spread_images(collection, images, side) if thumbnails else {}
-    check_plot_destination(path, collection.listing, *files.values())
+    check_plot_destination(path, collection.listing, *(file for _, file in files.values()))
     with new_figure(path, *((10.5, 9) if files else (8, 6.5))) as figure:
         axes = figure.add_subplot(aspect="equal", adjustable="datalim")
         values = labels if by_label and labels is not None else collection.clusters
         colours, names = _draw_points(axes, places, values, "Label" if by_label else "Cluster")
-        for row, file in files.items():
-            _draw_thumbnail(axes, file, places[row], side * 0.85, colours[row], names.get(row))
+        width = side * (0.8 if names else 0.9)
+        for cell, (row, file) in files.items():
+            _draw_thumbnail(
+                axes, file, np.multiply(cell, side), width, colours[row], names.get(row)
+            )
         if names and not files:
             _write_names(axes, places, encode(values)[1][0], names)
         axes.update_datalim([places.min(axis=0) - side / 2, places.max(axis=0) + side / 2])
+        axes.use_sticky_edges = False
+        axes.margins(0.01)
         axes.autoscale()
         axes.set_axis_off()
     return figure
@@ -94,16 +101,23 @@ def _write_names(axes: Any, places: np.ndarray, codes: np.ndarray, names: dict[i
             axes.text(*places[row] + [0, room[1] / 2], names[row], fontsize=6, ha="center")
 
 
-def _spread_images(collection: Map, images: Folder, side: float) -> dict[int, Path]:
-    """The images of sets that lie at least a thumbnail's side apart."""
-    places, files, n_missed = collection.places, dict[int, Path](), 0
-    waiting = np.random.default_rng(0).permutation(len(places))
-    while len(waiting) and (files or n_missed < _MOST_IMAGES_MISSED):
-        row, waiting = waiting[0], waiting[1:]
-        if file := collection.listing.image(row, images):
-            files[row] = file
-            waiting = waiting[abs(places[waiting] - places[row]).max(axis=1) > side]
-        n_missed += not file
+def _spread_images(
+    collection: Map, images: Folder, side: float
+) -> dict[tuple[int, int], tuple[int, Path]]:
+    """A set and its image for cells of a grid. On a sparse map, sets spill into cells nearby."""
+    waiting = np.random.default_rng(0).permutation(len(collection.places))[:_MOST_SETS_TRIED]
+    homes = dict(zip(waiting, (collection.places[waiting] / side).round().tolist(), strict=True))
+    files, n_missed = dict[tuple[int, int], tuple[int, Path]](), 0
+    for right, up in _STEPS:
+        for row, (x, y) in list(homes.items()):
+            if (cell := (x + right, y + up)) not in files:
+                del homes[row]
+                if file := collection.listing.image(row, images):
+                    files[cell] = row, file
+                elif not files and (n_missed := n_missed + 1) >= _MOST_IMAGES_MISSED:
+                    return files
+        if len(files) >= _ENOUGH_THUMBNAILS:
+            break
     return files
 
 

@@ -14,7 +14,7 @@ from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.sets import as_set
 from dpmk.storage.files.location import PathLike
 
-_MOST_LINES_ACROSS, _MOST_LINES_AMONG = 60, 1000
+_MOST_LINES_ACROSS, _MOST_LINES_AMONG = 40, 1000
 _GAP = 0.08  # between the two sides, of their height
 _MOST_POINTS_FOR_AXES = 4096
 _SET_COLOURS = "tab:blue", "tab:orange"
@@ -40,9 +40,9 @@ def plot_matching(
     check_plot_destination(path, *images)
     places = [extras_of(own).get("positions") for own in sets]
     is_across = all(own is not None for own in places)
-    shown = distances.argsort(kind="stable")[
-        : _MOST_LINES_ACROSS if is_across else _MOST_LINES_AMONG
-    ]
+    lots = np.random.default_rng(0).random(len(pairs))  # by row, tied pairs would come in a bunch
+    shown = np.lexsort((lots, distances))[: _MOST_LINES_ACROSS if is_across else _MOST_LINES_AMONG]
+    most = distances[shown].max() or distances.max() or 1
     with new_figure(path, 10 if is_across else 7, 5.2) as figure:
         axes = figure.subplots()
         if is_across:
@@ -52,12 +52,12 @@ def plot_matching(
             points = _in_one_plane(axes, sets, names)
         ends = np.stack([own[rows] for own, rows in zip(points, pairs[shown].T, strict=True)], 1)
         lines = import_extra("matplotlib.collections", "plot").LineCollection(
-            ends[::-1], array=distances[shown][::-1], cmap="plasma", linewidths=0.9
+            ends[::-1], array=distances[shown][::-1], cmap="cool", clim=(0, most), linewidths=0.9
         )
         figure.colorbar(axes.add_collection(lines), label="Distance of the features", shrink=0.7)
         if is_across:
-            colours = np.repeat(distances[shown], 2)
-            axes.scatter(*ends.reshape(-1, 2).T, c=colours, s=10, cmap="plasma", zorder=3)
+            colours = lines.to_rgba(np.repeat(distances[shown], 2))
+            axes.scatter(*ends.reshape(-1, 2).T, c=colours, s=10, zorder=3)
         some = f"The {len(shown):,} closest of" if len(shown) < len(pairs) else "All"
         kind = "" if getattr(matching, "is_exact", True) else " (approximate)"
         axes.set_title(f"{some} {len(pairs):,} pairs; mean distance {distances.mean():.4g}{kind}")
