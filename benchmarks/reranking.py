@@ -26,6 +26,7 @@ from threadpoolctl import threadpool_limits
 import dpmk
 
 K, N_MATCHING_QUERIES = 10, 25
+_MOST_LIBRARY_COLUMNS = 128  # with far more, maxsim-cpu 0.1.0 gives wrong scores or crashes
 _MOST_MUVERA_VALUES = 2**18  # for each passage: 1 MB, or twelve times its features
 
 
@@ -97,11 +98,14 @@ def maxsim(folder: Path, path: str, queries_path: str) -> dict[str, Any]:
     starts = np.cumsum(store.sizes) - store.sizes
     sets, singles = np.split(features, starts[1:]), [own.astype(np.float32) for own in queries]
 
+    narrow = [own[:, :_MOST_LIBRARY_COLUMNS].copy() for own in sets]
+
     def scan(query: np.ndarray) -> np.ndarray:
         return best_of(np.maximum.reduceat(features @ query.T, starts).sum(axis=1), K)
 
     def library_scan(query: np.ndarray) -> np.ndarray:
-        return best_of(maxsim_cpu.maxsim_scores_variable(query, sets), K)
+        query = query[:, :_MOST_LIBRARY_COLUMNS].copy()
+        return best_of(maxsim_cpu.maxsim_scores_variable(query, narrow), K)
 
     def search(query: np.ndarray) -> np.ndarray:
         return index.search([query], K, rerank="maxsim").positions[0]
@@ -109,13 +113,13 @@ def maxsim(folder: Path, path: str, queries_path: str) -> dict[str, Any]:
     with on_one_core():
         n_candidates = index.search([queries[0]], rerank="maxsim").candidates
         first, (best, numpy_ms) = timed(search, queries)[1], timed(scan, singles)
-        (found, ours), (theirs, library_ms) = timed(search, queries), timed(library_scan, singles)
+        (found, ours), library_ms = timed(search, queries), timed(library_scan, singles)[1]
         half = len(queries) // 2
         rival = muvera(sets, singles, best, half, n_candidates)
     return {
         **{"candidates": n_candidates, "recall": recall(found, best), "first_pass_ms": first},
         **{"ms": ours, "numpy_ms": numpy_ms, "speedup": numpy_ms / ours},
-        "maxsim_cpu": {"ms": library_ms, "recall": recall(theirs, best)},
+        "maxsim_cpu": {"ms": library_ms, "columns": narrow[0].shape[1]},
         "second_half": {"recall": recall(found[half:], best[half:]), "muvera": rival},
     }
 
