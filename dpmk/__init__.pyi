@@ -9,6 +9,7 @@ from .errors import ClusterError as ClusterError
 from .errors import DamagedError as DamagedError
 from .errors import DpmkError as DpmkError
 from .errors import InputError as InputError
+from .errors import StaleError as StaleError
 from .errors import StoreError as StoreError
 from .estimators.encoding import PyramidEncoder as PyramidEncoder
 from .estimators.itml import ITML as ITML
@@ -48,6 +49,7 @@ from .exact.matching import Matching as Matching
 from .exact.matching import match as match
 from .ingest.api import IngestResult as IngestResult
 from .ingest.api import ingest_files as ingest_files
+from .ingest.removing import remove_sets as remove_sets
 from .labels.side_table import LabelTable as LabelTable
 from .metric.applying import Metric as Metric
 from .metric.applying import apply_metric as apply_metric

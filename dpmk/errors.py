@@ -6,6 +6,7 @@ line turns those into its flags and commands.
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 
 class DpmkError(Exception):
@@ -30,6 +31,17 @@ class ChangedError(StoreError):
     @classmethod
     def of(cls, place: object) -> "ChangedError":
         return cls(f"{place} has changed since it was opened. Open it again, or run the job again.")
+
+
+class StaleError(StoreError):
+    """A result or an index whose store has lost, changed or relabelled sets since it was made.
+
+    `job` names the function that brings it up to date, and `settings` holds that job's options.
+    """
+
+    def __init__(self, message: str, job: str = "", settings: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.job, self.settings = job, settings or {}
 
 
 class ClusterError(DpmkError):

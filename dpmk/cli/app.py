@@ -17,17 +17,18 @@ from dpmk.cli import (
     mapping,
     match,
     predict,
+    remove,
     retrieve,
     search,
     svm,
 )
 from dpmk.cli.options import expand_groups
 from dpmk.cli.output import print_json, printable
-from dpmk.cli.wording import in_flags
-from dpmk.errors import DpmkError
+from dpmk.cli.wording import command_line, in_flags
+from dpmk.errors import DpmkError, StaleError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
-_MAKING = demo.demo, ingest.ingest, gram.gram, info.info
+_MAKING = demo.demo, ingest.ingest, remove.remove, gram.gram, info.info
 _LEARNING = retrieve.retrieve, svm.svm, predict.predict, explain.explain, learn.learn
 _SEARCHING = search.index, search.search, match.match
 for command in (*_MAKING, *_LEARNING, *_SEARCHING):
@@ -80,7 +81,10 @@ def main() -> None:
     try:
         program(prog_name="dpmk")
     except (DpmkError, OSError) as error:
-        print(f"Error: {printable(in_flags(error, program))}", file=sys.stderr)
+        facts = {"error": in_flags(error, program)}
+        if isinstance(error, StaleError):
+            facts["command"] = command_line(error.job, error.settings, program)
+        print("Error:", "\n  ".join(map(printable, facts.values())), file=sys.stderr)
         if "--json" in sys.argv:
-            print_json({"error": in_flags(error, program)})
+            print_json(facts)
         sys.exit(1)

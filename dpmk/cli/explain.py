@@ -70,8 +70,10 @@ def _one_set(one: Any) -> tuple[dict[str, Any], Iterator[str]]:
         "Towards": one.towards,
         "Decision": f"{one.decision:.4g} ({parts} {len(one.shares):,} features)",
     }
+    if not len(one.shares):
+        return fields | {"Decision": f"{one.decision:.4g} (the set is empty)"}, iter(())
     places = [[]] * len(one.shares) if one.positions is None else one.positions
-    header = ["Row", "Share", *"xyz"[: len(places[0]) if len(places) else 0]]
+    header = ["Row", "Share", *"xyz"[: len(places[0])]]
     rows = [
         [row, f"{one.shares[row]:+.4g}", *(f"{value:.6g}" for value in places[row])]
         for row in one.highest(_FEATURES_SHOWN)

@@ -8,7 +8,7 @@ from typer import Option
 
 import dpmk
 from dpmk.cli.options import Cluster, Features, Json, Kernel, Overwrite, Rerank, Store, Text
-from dpmk.cli.output import print_result, show_progress
+from dpmk.cli.output import print_result, show_progress, update_field
 from dpmk.errors import InputError
 from dpmk.units import byte_size, duration
 
@@ -41,7 +41,7 @@ def gram(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Compute the kernel between all pairs of sets. Run it again to resume or grow."""
+    """Compute the kernel between all pairs of sets. Run it again to resume or update it."""
     job = store, out, kernel.request("auto" if rerank else "dapmk"), cluster
     options: dict[str, Any] = {"against": against, "tile_size": tile_size, "overwrite": overwrite}
     if rerank is not None or candidates is not None or features:
@@ -72,6 +72,7 @@ def _print_report(result: Any, as_json: bool) -> None:
     fields = {
         "Result": result.location,
         "Sets": f"{plan.n_rows:,} x {plan.n_columns:,}",
+        "Updated": update_field(report.sets_added, report.sets_removed, plan.n_rows),
         "Tiles": f"{report.tiles_computed:,} computed, {report.tiles_reused:,} reused",
         "Reranked": plan.rerank and f"by {plan.rerank}, {plan.n_kept:,} candidates a set",
         "Time": f"{times['total']} ({stages})",

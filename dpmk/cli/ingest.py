@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 import dpmk
 from dpmk.cli.labels import JoinColumn, JoinOn, labelling
-from dpmk.cli.options import Cluster, Json, Overwrite, Store, Text
-from dpmk.cli.output import print_result, printable, show_progress
+from dpmk.cli.options import Cluster, DryRun, Json, Overwrite, Store, Text
+from dpmk.cli.output import listed, print_result, printable, show_progress, table_lines
 from dpmk.cli.wording import in_flags
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ _tables = functools.partial(
 )
 _extras = functools.partial(Option, rich_help_panel="Positions and weights")
 _CLASSES_SHOWN = 4
+_CHANGES = "added", "replaced", "relabelled", "moved", "removed"
 
 
 def ingest(
@@ -32,6 +33,10 @@ def ingest(
     store: Store,
     cluster: Cluster,
     append: Annotated[bool, Option("--append", help="Add only what is new; resumes too.")] = False,
+    sync: Annotated[
+        bool, Option("--sync", help="Also replace, relabel and remove sets, to match the sources.")
+    ] = False,
+    dry_run: DryRun = False,
     overwrite: Overwrite = False,
     like: Annotated[
         Text, Option(metavar="PATH", help="Extract as for this store or model.")
@@ -92,19 +97,37 @@ def ingest(
     with show_progress() as progress:
         result = dpmk.ingest_files(**given, client=cluster, progress=progress)
     program = context.find_root().command
-    notes = [in_flags(note, program) for note in (*result.notes, *advice(result.store))]
-    summary = summarise(result.store) | {
+    written = None if dry_run else result.store
+    notes = [
+        in_flags(note, program) for note in (*result.notes, *(advice(written) if written else ()))
+    ]
+    summary = (summarise(written) if written else {"store": store, "dry_run": True}) | {
         "n_added": result.n_added,
         "n_already_stored": result.n_already_stored,
+        "n_files_read": result.n_files_read,
+        **(vars(result.changes) if sync else {}),
         "skipped": [in_flags(reason, program) for reason in result.skipped],
         "notes": notes,
     }
     for reason in result.skipped:
         log.warning(f"Skipped {reason}")
     below = [f"Note      {printable(note)}" for note in notes]
+    if dry_run:
+        print_result(as_json, summary, {}, [*_listing(result.changes), *below])
+        return
     if like is None:
         below.append(f"Next      dpmk gram --store {printable(shlex.quote(store))}")
     print_result(as_json, summary, _fields(summary, append), below)
+
+
+def _listing(changes: Any) -> list[str]:
+    moved = [f"{old} -> {new}" for new, old in changes.moved.items()]
+    by_verb = {"add": changes.added, "replace": changes.replaced, "relabel": changes.relabelled}
+    by_verb |= {"move": moved, "remove": changes.removed}
+    rows = [(verb, name) for verb, names in by_verb.items() for name in names]
+    counts = ", ".join(f"{verb} {len(names):,}" for verb, names in by_verb.items() if names)
+    ending = f"A sync would {counts}." if rows else "The store matches its sources."
+    return [*table_lines(rows, "<<"), ending]
 
 
 def _fields(summary: Mapping[str, Any], append: bool) -> dict[str, Any]:
@@ -118,6 +141,12 @@ def _fields(summary: Mapping[str, Any], append: bool) -> dict[str, Any]:
         "Store": summary["store"],
         "Sets": f"{summary['n_sets']:,} ({summary['n_empty']:,} empty)",
         "Added": added if append else None,
+        **{
+            name.capitalize(): listed(list(summary[name])) for name in _CHANGES if summary.get(name)
+        },
+        "Unchanged": f"{summary['n_already_stored'] - len(summary['relabelled']):,}"
+        if "relabelled" in summary
+        else None,
         "Skipped": f"{len(summary['skipped']):,}, listed above" if summary["skipped"] else None,
         "Features": f"{summary['n_features']:,} x {summary['dimension']:,}, {summary['dtype']}",
         "With": describe_extras(*carried) if any(carried) else None,

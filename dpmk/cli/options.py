@@ -17,6 +17,7 @@ Text = str | None
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Store = Annotated[str, Option(metavar="PATH", help="The feature store: a path or a URL.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of dpmk's.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only list what would change.")]
 Metric = Annotated[Text, Option(metavar="PATH", help="Compare by this metric from `dpmk learn`.")]
 
 Model = Annotated[str, Option(metavar="PATH", help="A model from `dpmk svm --model`.")]
@@ -163,11 +164,14 @@ def _kernel_parameters(
     options = dict(locals())  # each is named as in the kernels' parameters
     given = {name: value for name, value in options.items() if value is not None}
     if given.pop("grids", None):
-        from dpmk.storage.results.gram import open_result
+        from dpmk.storage.publishing.published import open_published
 
         if given:
             raise InputError("--grids decides the whole kernel. Drop the other kernel options.")
-        return KernelFlags(None, {}, open_result(str(grids)).grids)
+        kinds = "gram", "neighbours", "index"
+        return KernelFlags(
+            None, {}, open_published(str(grids), lambda of: of.read("grids"), *kinds)
+        )
     for name in given.keys() & {"finest_side", "pooling"}:
         given[name] = _number_or_text(given[name])
     if weights:

@@ -12,6 +12,7 @@ from dpmk.progress import Progress
 from dpmk.units import duration
 
 SECONDS_BETWEEN_LINES = 10
+_NAMES_SHOWN = 3
 
 
 def print_result(
@@ -24,6 +25,18 @@ def print_result(
     shown = [(name, value) for name, value in fields.items() if value is not None]
     for line in (*table_lines(shown, "<<"), *below):
         print(line)
+
+
+def listed(names: Sequence[Any]) -> str:
+    """How many there are, and the first few."""
+    shown = ", ".join([*map(str, names[:_NAMES_SHOWN]), *["..."] * (len(names) > _NAMES_SHOWN)])
+    return f"{len(names):,}: {shown}" if names else "0"
+
+
+def update_field(n_added: int, n_removed: int, n_sets: int) -> str | None:
+    if not n_removed and n_added in (0, n_sets):
+        return None
+    return f"{n_added:,} new or changed sets came in, and {n_removed:,} old ones went out"
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -93,9 +93,9 @@ def _advice(result: Any) -> Text:
         return None
     source = result if result.is_square else result.reference()
     out = _unused_path(source, "auto")
-    commands = [["--store", source.header["store"], "--kernel", "auto", "--out", out]]
+    commands = [["--store", str(source.store_location), "--kernel", "auto", "--out", out]]
     if not result.is_square:
-        queries = ["--store", result.header["store"], "--against", out]
+        queries = ["--store", str(result.store_location), "--against", out]
         commands.append([*queries, "--out", _unused_path(result, "against-auto")])
     for command, one in zip(commands, (source, result), strict=False):
         command += ["--top-k", str(one.plan.top_k)] if one.plan.top_k else []

@@ -55,7 +55,7 @@ def index(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Index a store for `dpmk search`. Run it again to resume, or to add the store's new sets."""
+    """Index a store for `dpmk search`. Run it again to resume or update it."""
     started = time.perf_counter()
     options: dict[str, Any] = {"n_bits": n_bits, "append": append, "overwrite": overwrite}
     with show_progress() as progress:
@@ -74,11 +74,11 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
     quality = "recall not measured"
     if measured:
         quality = f"recall@10 {recall:.2f} with {count:,} candidates"
-    sizes["kernel"] = index.grids.parameters.kind
+    sizes |= {"n_removed": index.n_removed, "kernel": index.grids.parameters.kind}
     fields = {
         "Index": index.location,
         "Kernel": sizes["kernel"],
-        "Sets": f"{len(index):,} ({index.n_added:,} added)",
+        "Sets": f"{len(index):,} ({index.n_added:,} added, {index.n_removed:,} removed)",
         "Hashing": f"{index.n_bits:,} bits; {quality}" if index.n_bits else "none",
         "Time": duration(seconds),
     }

@@ -121,7 +121,7 @@ def svm(
     advice = None
     if validation.pooling_wins and (gram or not is_open):
         kept = {"task": task, "class_weight": class_weight, "seed": options["seed"]} | split
-        advice = _choosing_command(store or sources[0].header["store"], labels, kept)
+        advice = _choosing_command(store or str(sources[0].store_location), labels, kept)
     with reports.writing_files(validation.predictions, files, validation.baseline_predictions):
         print_training(validation, trained, files, advice, as_json)
 

@@ -19,12 +19,27 @@ _COMMANDS = {
     "rank_neighbours": "retrieve --query",
     "cross_validate_svm": "svm",
     "predict": "predict",
+    "remove_sets": "remove",
 }
 
 
 def in_flags(message: object, program: Any) -> str:
     """A message in the words of `program`, the `dpmk` command. Names that it lacks stay."""
     return _NAMED.sub(lambda match: _reworded(match, _options_of(program)), str(message))
+
+
+def command_line(job: str, settings: dict[str, Any], program: Any) -> str:
+    """The command that runs a job with these options."""
+    name = _COMMANDS[job].split()[0]
+    options, words = {one.name: one for one in program.commands[name].params}, ["dpmk", name]
+    if not settings.keys() <= options.keys():  # a kernel that only Python can ask for
+        kept = ("store", "out", "top_k", "rerank")
+        settings = {n: v for n, v in settings.items() if n in kept} | {"grids": settings["out"]}
+    for option, value in settings.items():
+        flags = options[option].secondary_opts if value is False else options[option].opts
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        words += [flags[0]] if isinstance(value, bool) else [flags[0], text]
+    return shlex.join(words)
 
 
 @functools.cache

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpmk.cluster.known import KnownSets
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import Sets, hash_sets, read_finite
+from dpmk.pyramid.signing.merging import gather
 from dpmk.pyramid.signing.partitions import Counted, bin_features, sign
 from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.pyramid.signing.weighing import weigh
 from dpmk.pyramid.summaries import Summaries, summarise_sets
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location
@@ -36,13 +39,27 @@ class Piece:
         sizes = self.store.sizes[self.sets.start : self.sets.stop]
         return summarise_sets(self.features, sizes, self.hashes)
 
-    def sign_into(self, root: Location, grids: Grids) -> tuple[Entry, Signatures | None]:
-        """Add its signatures to a store, and give them too, unless it has them whole already."""
+    def sign_into(self, root: Location, grids: Grids, known: KnownSets | None) -> "Signing":
+        """Add its signatures to a store, unless that has them whole already."""
         name = digest_of(grids.digest, self.hashes)
         if blob := find_signatures(root, name, len(self.sets)):
-            return blob, None
-        signatures = self.sign(grids)
-        return write_signatures(root, name, signatures), signatures
+            return Signing(blob, None, 0)
+        pieces = list(known.signatures(self.hashes)) if known else []
+        is_new = np.ones(len(self.sets), bool)
+        for _, _, places in pieces:
+            is_new[places] = False
+        if n_new := int(is_new.sum()):
+            signatures = weigh(grids, *self.count(grids, is_new))
+            pieces.append((signatures, np.arange(n_new), np.flatnonzero(is_new)))
+        if n_new < len(is_new):
+            signatures = gather(pieces)
+        return Signing(write_signatures(root, name, signatures), signatures, n_new)
+
+
+class Signing(NamedTuple):
+    blob: Entry
+    signatures: Signatures | None  # if they were made just now
+    n_signed: int
 
 
 def read_partitions(shared: tuple[Sets, Callable | None], batch: list[range]) -> list[Any]:

@@ -16,7 +16,7 @@ from dpmk.ingest.listing import Listing
 from dpmk.labels.joining import Labels
 from dpmk.progress import Progress, silent
 from dpmk.storage.files.location import PathLike
-from dpmk.storage.results.gram import Gram, open_result
+from dpmk.storage.results.gram import open_result
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def map_collection(
         )
     if not FEWEST_SETS <= len(result) <= MOST_SETS:
         raise InputError(f"A map takes {FEWEST_SETS} to {MOST_SETS:,} sets, not {len(result):,}.")
-    if isinstance(result, Gram) and not result.plan.parameters["normalize"]:
+    if not result.plan.parameters["normalize"] and not result.plan.rerank:
         raise InputError(
             f"{result.location} is not normalised, so its largest sets would be everyone's "
             "neighbours. Compute it without `normalize=False`."

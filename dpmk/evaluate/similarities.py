@@ -23,6 +23,7 @@ class Similarities:
 
     def __init__(self, result: ResultLike, metric: Any = None) -> None:
         self.stored = open_result(result)
+        self.stored.check_up_to_date()
         self.is_top_k = isinstance(self.stored, Neighbours)
         self.values: Any = self.stored
         self.seen = np.zeros(len(self.stored), bool)

@@ -73,7 +73,9 @@ def check_destination(path: "PathLike | None", *inputs: Any) -> None:
     for source in inputs:
         place = getattr(source, "location", source)
         if isinstance(place, str | os.PathLike | Location) and out.lies_in(Location.of(place)):
-            raise InputError(f"Writing {out} would change the input {place}. Choose another path.")
+            raise InputError(
+                f"Writing {out} would change the input {Location.of(place)}. Choose another path."
+            )
         files = getattr(source, "files", None)
         is_query = files is not None and out.address in map(os.path.realpath, set(files))
         if is_query or _may_be_source(out, getattr(source, "extraction", None) or {}):

@@ -1,24 +1,30 @@
 """The public functions: files into a store, or into memory as queries."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dpmk.errors import InputError
-from dpmk.ingest.appending import Appender
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import Options
 from dpmk.ingest.reading import read_files
-from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files
+from dpmk.ingest.run import Run
+from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files, source_paths
+from dpmk.ingest.syncing import Changes
 from dpmk.progress import Progress, silent
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
 from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.ledger import MEMBER as LEDGER
+from dpmk.storage.features.ledger import Ledger
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.features.writer import open_writer
 from dpmk.storage.files.location import Location, PathLike
-from dpmk.storage.publishing.header import read_header
+from dpmk.storage.publishing.header import Header, read_header
 
 if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike
@@ -26,13 +32,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class IngestResult:
-    store: FeatureStore
+    store: FeatureStore | None
+    """None only after a dry run, where there is no store yet."""
     n_added: int
     n_already_stored: int
     skipped: list[str]
     """Each bad file or set that `skip_bad` left out, with the reason."""
     notes: list[str]
     """What was passed over or decided on the way."""
+    changes: Changes
+    n_files_read: int
 
 
 def ingest_files(
@@ -40,7 +49,9 @@ def ingest_files(
     store: PathLike,
     *,
     append: bool = False,
+    sync: bool = False,
     overwrite: bool = False,
+    dry_run: bool = False,
     like: "PathLike | None" = None,
     skip_bad: bool = False,
     client: "ClientLike" = None,
@@ -49,36 +60,66 @@ def ingest_files(
 ) -> IngestResult:
     """Stream files and folders into a feature store.
 
+    `append` adds the sets that are new. `sync` also replaces, relabels and removes sets, so that
+    the store matches its sources; with `dry_run` it only finds the `changes`.
+
     `options` are the other flags of `dpmk ingest`, such as `id_column="bag"` or `header=False`.
     `like` is any of dpmk's stores, whose way of extracting features is used again.
     """
-    root, given = Location.of(store), Options.of(options)
+    if append + sync + overwrite > 1:
+        raise InputError("Choose one of `append`, `sync` and `overwrite`.")
+    if dry_run and not sync:
+        raise InputError("`dry_run` lists what `sync` would do. Give that too.")
+    root, sources, given = Location.of(store), source_paths(sources), Options.of(options)
     model = _extraction_of(like) if like is not None else None
-    header = (read_header(root) if append else None) or {"writing": {}}
+    header = (read_header(root) if append or sync else None) or {"writing": {}}
     writing = header.get("writing")
     has_sets = writing is None or writing.get("saved_sets") or writing.get("whole_sets")
     own = header.get("extraction") if has_sets else None
+    earlier = _earlier_options(root, header, sources, is_strict=sync)
+    remembered = given.after(earlier).for_next_sync() if append else None
+    given = given.after(earlier) if sync else given
+
     files, others, chosen, record = _choose(sources, given, model or own, naming=own is not None)
     check_same_extraction(record, model, "the sources", like)
     checker = SetChecker(chosen, skip_bad)
-    job = chosen.job(record)
+    checker.expect(model)
+    checker.extras.expect_like(model)
+    job = chosen.job(record) | ({"sync": True} if sync and header.get("finished") else {})
     if len(files) == 1 and like is None and not has_sets:
         chosen = replace(chosen, is_only_file=True)
-    with open_writer(root, append=append, overwrite=overwrite, job=job) as writer:
-        appender = Appender(writer, record, checker, model)
-        unread = appender.unread(files)
-        with closing(read_files(unread, chosen.for_sources(), client, progress)) as findings:
-            appender.add_all(checker.accept(findings))
-    filled, n_added = open_store(root), writer.n_sets - appender.n_at_start
-    notes = list(_notes(checker, others, is_partial=len(unread) < len(files)))
-    if relabelled := appender.relabelled:
-        notes.append(
-            f"{len(relabelled):,} stored set(s), such as {relabelled[0]!r}, keep their old labels "
-            "and groups. To change those, use `overwrite=True`, or give `labels` to later steps."
-        )
-    if filled.labels is None and like is None and len(record["sources"]) > 1:
+    run = Run(
+        files,
+        checker,
+        sync,
+        partial(read_files, options=chosen.for_sources(), client=client, progress=progress),
+    )
+    run.folders = set() if chosen.include else {str(path) for path in sources if path.is_dir()}
+    if dry_run:
+        filled = run.rehearse(root, record)
+    else:
+        with open_writer(root, append=append or sync, overwrite=overwrite, job=job) as writer:
+            run.write(writer, record, remembered or given.for_next_sync(), progress)
+        filled = open_store(root)
+
+    notes = [*_notes(checker, others, is_partial=run.n_read < len(files) and not sync), *run.notes]
+    if filled and filled.labels is None and like is None and len(record["sources"]) > 1:
         notes.append("If the sources' folders are classes, give the folder that holds them.")
-    return IngestResult(filled, n_added, appender.n_known, checker.skipped, notes)
+    counts = len(run.changes.added), run.n_known
+    return IngestResult(filled, *counts, checker.skipped, notes, run.changes, run.n_read)
+
+
+def _earlier_options(root: Location, header: Header, sources: list[Path], is_strict: bool) -> dict:
+    """What these sources were last read with or, if they have moved, the only such record."""
+    blob = header.get("manifest", {}).get(LEDGER)
+    by_root = Ledger.read(root, [blob]).options if blob else {}
+    roots = [str(path if path.is_dir() else path.parent) for path in sources]
+    found = [by_root[one] for one in roots if one in by_root]
+    if not found and len(by_root) == 1 and is_strict:
+        return next(iter(by_root.values()))
+    if is_strict and any(options != found[0] for options in found):
+        raise InputError("These sources were ingested with different options. Sync one at a time.")
+    return found[0] if found else {}
 
 
 def read_sets(
@@ -101,8 +142,19 @@ def read_sets(
     checker.expect(extraction)
     checker.extras.expect_like(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
-        sets = [replace(found, file=file.path) for file, found in checker.accept(findings)]
+        read = list(checker.accept(findings))
+    are_unique = len({found.id for _, found in read}) == len(read)
+    sets = [
+        replace(found, file=file.path, id=found.id if are_unique else _whole_id(file, found))
+        for file, found in read
+    ]
     return [replace(found, features=checker.extras.conform(found.features)) for found in sets]
+
+
+def _whole_id(file: SourceFile, found: FoundSet) -> str:
+    """With the file's path, from the current folder if it lies below that."""
+    path = file.path.removeprefix(os.path.join(os.getcwd(), "")).replace(os.sep, "/")
+    return path + (found.id[len(file.id) :] if found.id.startswith(file.id) else f":{found.id}")
 
 
 def _extraction_of(path: PathLike) -> Extraction:

@@ -24,6 +24,10 @@ class SetChecker:
         self.dimension = 0
         self.columns: tuple[str, ...] | None = None
         self.skipped: list[str] = []
+        self.incomplete: set[str] = set()
+        """The paths of the files that had a set skipped."""
+        self.unreadable: set[str] = set()
+        """Those of them in which the reader itself found a fault."""
         self.notes: dict[str, None] = {}
         self.extras = CommonExtras(options)
         self.labeller = Labeller(options)
@@ -44,6 +48,7 @@ class SetChecker:
                 self.notes[finding.text] = None
             elif isinstance(finding, Bad):
                 self._refuse(file, finding.reason)
+                self.unreadable.add(file.path)
             elif isinstance(finding, FoundSet):
                 try:
                     self._fit(file, finding)
@@ -60,10 +65,12 @@ class SetChecker:
             cure = "" if has_cure else " To go on without it, give `skip_bad=True`."
             raise InputError(f"{file.path}: {reason}{cure}")
         self.skipped.append(f"{file.path}: {reason}")
+        self.incomplete.add(file.path)
 
     def _fit(self, file: SourceFile, found: FoundSet) -> None:
         if self.options.file_in_id and not found.id.startswith(file.id):
             found.id = f"{file.id}:{found.id}"
+        found.as_read = [found.id, found.label, found.group]
         self.labeller.apply(found)
         if found.columns and self.columns and found.columns != self.columns:
             found.features = found.features[:, _order_of(found.columns, self.columns)]

@@ -11,6 +11,8 @@ BATCH_BYTES = 16 << 20
 """How much of a large file is held at once."""
 
 MAX_SET_BYTES = 16 << 30
+RELEASED = np.empty((0, 0))
+"""In place of used features. A reader's loop still holds its last set while it reads the next."""
 
 
 @dataclass(slots=True)
@@ -29,6 +31,8 @@ class FoundSet:
     """Positions and weights as a reader found them. Once checked, they move into `features`."""
     file: str = ""
     """The path that a query was read from."""
+    as_read: list[str] = field(default_factory=list)
+    """Its id, label and group before any pattern or table had a say."""
 
 
 @dataclass(frozen=True)

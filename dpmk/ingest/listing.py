@@ -55,10 +55,12 @@ class Listing:
         return "" if self.labels is None else as_text(self.labels.item(position))
 
     def image(self, position: int, images: Folder = None) -> Path | None:
-        """Ids are paths below `images`, or below the folders that `ingest_files` read."""
+        """Ids are paths below the folders that `ingest_files` read, or else below `images`."""
+        if images is not None and not os.path.isdir(images):
+            raise InputError(f"There is no folder {os.fspath(images)}, which `images` names.")
         if self.files is not None:
             file = Path(self.files[position])
             return file if KINDS.get(file.suffix.lower()) == "images" else None
         record = self.extraction or {}
         own = record["sources"] if record.get("method") == SIFT else []
-        return find_image([*([] if images is None else [images]), *own], self.ids.item(position))
+        return find_image([*own, *([] if images is None else [images])], self.ids.item(position))

@@ -11,6 +11,7 @@ from dpmk.errors import InputError
 from dpmk.labels.dialect import check_encoding
 from dpmk.labels.side_table import LabelTable
 from dpmk.storage.features.extraction import Extraction
+from dpmk.storage.files.arrays import digest_of
 
 SIFT, PRECOMPUTED = "sift", "precomputed"
 DEFAULT_POINTS = 256
@@ -25,6 +26,8 @@ _COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ign
 _LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS, *EXTRA_OPTIONS.values())
 _NAMING = ("label_pattern", "group_pattern", "file_in_id")
 _JOIN = ("labels", "join_column", "join_on", "label_column", "group_column")
+_SPELLING = ("header", "delimiter", "decimal", "skip_lines", "encoding")
+_SIDE_FILES = ("labels", "lengths", "mask")
 _LEAST = {"grid_points": 1, "grid_step": 1, "max_side": 0, "skip_lines": 0}
 _ARRAYS, _TABLES = {"numpy", "matlab", "hdf5"}, {"text", "parquet"}
 _KINDS_SERVED = (
@@ -82,15 +85,14 @@ class Options:
     def of(cls, given: Mapping[str, Any]) -> "Options":
         """Checked options from a caller's keywords."""
         kinds = {field.name: field.type for field in fields(cls)}
-        del kinds["reused"], kinds["is_only_file"]
-        if unknown := sorted(given.keys() - kinds.keys()):
-            raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(kinds)}.")
+        if unknown := sorted(given.keys() - set(_GIVEN)):
+            raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(_GIVEN)}.")
         values: dict[str, Any] = {
             name: _as_text(value) if kinds[name] == str | None else value
             for name, value in given.items()
             if value is not None
         }
-        for name in ("labels", "lengths", "mask"):  # workers have another working directory
+        for name in _SIDE_FILES:  # workers have another working directory
             if name in values and os.path.isfile(values[name]):
                 values[name] = os.path.abspath(values[name])
         options = cls(**values)
@@ -198,9 +200,33 @@ class Options:
         method = {"method": SIFT, **self.sift()} if kind == "images" else {"method": PRECOMPUTED}
         return {**method, "sources": list(sources), "reading": {"kind": kind, **reading}}
 
+    def for_next_sync(self) -> dict[str, Any]:
+        """The options that a store's record leaves out, as they say nothing of other files."""
+        own = {name: getattr(self, name) for name in ("include", *_SIDE_FILES, *_JOIN, *_SPELLING)}
+        return {name: value for name, value in own.items() if value is not None}
+
+    def after(self, earlier: Mapping[str, Any]) -> "Options":
+        """With gaps filled from `for_next_sync`. Another table of labels has other columns."""
+        is_same_table = self.labels in (None, earlier.get("labels"))
+        gaps = {name: earlier[name] for name in earlier if is_same_table or name not in _JOIN}
+        return Options.of(
+            gaps | {n: v for n, v in vars(self).items() if v is not None and n in _GIVEN}
+        )
+
+    def reading_stamp(self) -> str:
+        """Changes whenever the same file might give other sets."""
+        own = self.for_sources()
+        values = [getattr(own, name) for name in (*_LAYOUT, *_SPELLING, "file_in_id")]
+        for path in (getattr(own, name) for name in _SIDE_FILES):
+            values.append([path, os.path.getctime(path) if path and os.path.isfile(path) else None])
+        return digest_of(values)[:8]
+
     def job(self, record: Extraction) -> dict[str, Any]:
         """What must be the same for a run to go on from another's checkpoint."""
         return {**record, **{name: getattr(self, name) for name in ("lengths", "mask", *_JOIN)}}
+
+
+_GIVEN = [field.name for field in fields(Options) if field.default is None]
 
 
 def _as_text(value: Any) -> str:

@@ -53,10 +53,17 @@ class SourceFile:
     """The path below the root."""
     suffix: str
     size: int
+    times: tuple[int, ...] = ()
+    """When it was last written, and when anything about it last changed, in nanoseconds."""
 
     @property
     def kind(self) -> str | None:
         return KINDS.get(self.suffix)
+
+
+def source_paths(sources: Sources) -> list[Path]:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    return [Path(os.path.abspath(os.path.expanduser(source))) for source in listed]
 
 
 def find_files(
@@ -65,8 +72,7 @@ def find_files(
     """The files to read, and the other files of the source folders."""
     chosen: list[SourceFile] = []
     others: list[SourceFile] = []
-    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
-        path = Path(os.path.abspath(os.path.expanduser(source)))
+    for path in source_paths(sources):
         if path.is_dir():
             wanted, rest = _choose(path, options, like)
             chosen += wanted
@@ -74,7 +80,7 @@ def find_files(
         elif path.is_file():
             chosen.append(_readable(describe_file(str(path), str(path.parent))))
         else:
-            raise InputError(f"There is no file or folder {source}. Sources must be on a disk.")
+            raise InputError(f"There is no file or folder {path}. Sources must be on a disk.")
     if not chosen:
         raise InputError("Give at least one file or folder to read.")
     if len({file.kind == "images" for file in chosen}) > 1:
@@ -133,10 +139,12 @@ def describe_file(path: str, root: str) -> SourceFile:
     name = unicodedata.normalize("NFC", below.replace(os.sep, "/"))
     stem, suffix = os.path.splitext(name.lower())
     suffix = os.path.splitext(stem)[1] + suffix if suffix == ".gz" else suffix
-    # A broken link is kept, so that its reader reports it.
-    return SourceFile(
-        path, root, name, suffix, os.path.getsize(path) if os.path.exists(path) else 0
-    )
+    try:
+        status = os.stat(path)
+    except OSError:  # a broken link is kept, so that its reader reports it
+        return SourceFile(path, root, name, suffix, 0)
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return SourceFile(path, root, name, suffix, status.st_size, times)
 
 
 def _readable(file: SourceFile) -> SourceFile:

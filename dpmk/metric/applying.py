@@ -15,7 +15,7 @@ from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.metric import MetricRecord
 from dpmk.storage.publishing.published import open_published
-from dpmk.storage.results.gram import Gram, chosen_positions, open_gram
+from dpmk.storage.results.gram import Gram, chosen_positions, up_to_date_gram
 from dpmk.storage.results.result import Result
 
 
@@ -100,7 +100,7 @@ _DESCRIPTIONS = {"ids", "labels", "groups", "shape", "is_square", "location", "e
 
 def apply_metric(gram: "PathLike | Gram", metric: "PathLike | Metric") -> LearnedGram:
     """A matrix under a metric that was learned with the same grids, on these sets or others."""
-    gram, metric = open_gram(gram), open_metric(metric)
+    gram, metric = up_to_date_gram(gram), open_metric(metric)
     check_same_extraction(gram.extraction, metric.extraction, gram.location, metric.location)
     if gram.plan.grids != metric.grids.digest:
         raise InputError(

@@ -23,7 +23,7 @@ from dpmk.pyramid.signing.by_set import regroup
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.metric import MetricRecord
 from dpmk.storage.publishing.publication import check_place, publishing
-from dpmk.storage.results.gram import Gram, open_gram
+from dpmk.storage.results.gram import Gram, up_to_date_gram
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def learn_metric(
     (id, id, is_similar). `holdout` is a share of each class whose labels are left for testing.
     At most `max_basis` sets are used. The other parameters are those of `dpmk.ITML`.
     """
-    gram, out = open_gram(gram), Location.of(out)
+    gram, out = up_to_date_gram(gram), Location.of(out)
     trainer = Trainer(bounds, slack, n_constraints, validate, seed)
     max_basis = whole_number(max_basis, "The size of the basis", 2, MAX_BASIS)
     _check_job(gram, out, holdout, overwrite)

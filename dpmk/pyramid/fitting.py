@@ -19,8 +19,8 @@ from dpmk.pyramid.grids.sample import Sample, draw_sample
 from dpmk.pyramid.grids.scale import round_to_8_bits
 from dpmk.pyramid.matching.matrix import Columns
 from dpmk.pyramid.sets import Sets
-from dpmk.pyramid.signing.by_set import select
 from dpmk.pyramid.signing.counting import count_bins
+from dpmk.pyramid.signing.merging import select
 from dpmk.pyramid.signing.partitions import partition
 from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
 from dpmk.pyramid.signing.weighing import weigh

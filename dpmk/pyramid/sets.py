@@ -1,6 +1,7 @@
 """Collections of sets, in memory or not, behind one interface, and the checks on their values."""
 
 import operator
+import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -79,6 +80,8 @@ def as_sets(sets: Iterable[Any]) -> Sets:
 
 def as_set(values: Any, name: str) -> np.ndarray:
     """One set as a real (m, d) array. A bare `[]` is an empty set."""
+    if isinstance(values, str | os.PathLike):
+        raise InputError(f"{name} must be an array, not a path. Read files with `ingest_files`.")
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked values. Drop or fill those features first.")
     try:

@@ -1,9 +1,7 @@
-"""Building an index on Dask, and adding sets to one."""
+"""Building an index on Dask, and bringing one up to date."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,22 +11,22 @@ from joblib import cpu_count
 from dpmk.cluster.connect import ClientLike, Cluster, connect
 from dpmk.cluster.partitions import in_order, map_partitions
 from dpmk.cluster.preflight import can_write
+from dpmk.cluster.refitting import fitting_facts, needs_new_grids
 from dpmk.errors import InputError, StoreError
 from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
-from dpmk.pyramid.grids.auto import AutoGrids
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import request_of
 from dpmk.pyramid.signing.partitions import partition
-from dpmk.search.appending import already_holds, joined_columns
 from dpmk.search.calibration import Calibration, calibrate
-from dpmk.search.hamming import file_codes
+from dpmk.search.containment import draw_probe
+from dpmk.search.hamming import NO_LIST, file_codes
 from dpmk.search.index import Index, open_index
 from dpmk.search.indexing import Indexer
+from dpmk.search.layout import Layout
 from dpmk.search.recipe import RecipeOptions
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.layouts import open_store
-from dpmk.storage.features.originals import Origin, origin_of
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location, PathLike
@@ -37,8 +35,7 @@ from dpmk.storage.publishing.publication import Publication, check_place, publis
 
 log = logging.getLogger(__name__)
 
-_FILING = ("centres", "lists")
-_FEATURES_FOR_FULL_TREES, _GROWTH = 2**17, 4
+_MOST_UNMEASURED = 0.1  # of the sets, that may come or go before the recall is measured again
 
 
 def build_index(
@@ -53,7 +50,7 @@ def build_index(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Index:
-    """Index a store's sets on Dask. Run again, it resumes, or adds the sets that the store gained.
+    """Index a store's sets on Dask. Run again, it resumes, or brings the index up to date.
 
     With `append`, the sets of another store join those in `out`. `kernel` and `client` are as in
     `compute_gram`, but a new index gets `AutoPMK()` by default, and a `metric` brings its own.
@@ -73,28 +70,28 @@ def build_index(
     check_place(out, KIND, overwrite=overwrite, update=True, inputs=[store.location])
     job = digest_of([str(store.location), repr(options), append, overwrite])
     with publishing(out, KIND, overwrite=overwrite, update=True, job=job) as publication:
-        earlier = None if overwrite else _carry_over(publication, store, options)
-        recipe = earlier.recipe if earlier else options.settle(store)
-        n_known, fitted_to = len(earlier or ()), _fitted_to(store, options, recipe, earlier)
+        layout = Layout.of(store, None if overwrite else _earlier(publication, options), append)
+        is_given = bool(learned) or isinstance(options.kernel, Grids)
+        recipe, layout = _settle(layout, options, is_given)
         with connect(client) as cluster, cluster.requiring(can_write(publication.ticket.file)):
-            each = partial(_each_partition, cluster, store, recipe, progress)
-            if earlier and not append and _has_outgrown(store, fitted_to):
-                already_holds(earlier, store, partial(_hash_first, each), append)  # or it refuses
-                log.info("The store has outgrown the index's trees, so all its sets get new ones.")
-                recipe = RecipeOptions(recipe.grids.parameters, None, recipe.n_bits).settle(store)
-                earlier, fitted_to, publication.manifest = None, int(store.sizes.sum()), {}
-                each = partial(_each_partition, cluster, store, recipe, progress)
-            columns, places = _add_sets(publication, store, recipe, earlier, append, each)
-        catalogue = Catalogue(publication.preview(), recipe, columns)
-        facts = _complete(catalogue, earlier, progress)
+            hashes = _add_blobs(publication, layout, recipe, cluster, progress)
+        earlier, places = layout.index, layout.earlier_places(hashes)
+        catalogue = Catalogue(
+            publication.preview(), recipe, _columns(layout, recipe, hashes, places)
+        )
+        n_added = int(np.count_nonzero(places < 0))
+        n_removed = len(earlier or ()) + n_added - len(catalogue)
+        facts = _complete(catalogue, layout, places, n_added + n_removed, progress)
+        facts |= fitting_facts(earlier.published.header if earlier else None, is_given, store)
         catalogue.add_to(publication)
-        extraction = _joined(earlier and earlier.extraction, store.extraction)
-        store.check_unchanged()
+        extraction = _joined(
+            earlier and len(layout.others) and earlier.extraction, store.extraction
+        )
         extraction = extraction or (learned and learned.extraction)
-        origins = _origins(earlier, origin_of(store, places))
-        publication.commit(**facts, extraction=extraction, fitted_to=fitted_to, origins=origins)
+        store.check_unchanged()
+        publication.commit(**facts, extraction=extraction, origins=layout.origins(out))
         index = open_index(out)
-    index.n_added = len(catalogue) - n_known
+    index.n_added, index.n_removed = n_added, n_removed
     return index
 
 
@@ -105,43 +102,7 @@ def _joined(before: Any, own: Any) -> Any:
     return {**before, "sources": list(dict.fromkeys([*before["sources"], *own["sources"]]))}
 
 
-def _origins(earlier: Catalogue | None, own: Origin) -> list[Origin]:
-    """Each store that has given sets, once. One whose sets this store has too is not needed."""
-
-    def positions(origin: Origin) -> set[int]:
-        return {position for run in origin["runs"] for position in range(*run)}
-
-    before, covered = earlier.published.header.get("origins", []) if earlier else [], positions(own)
-    return [*(origin for origin in before if not positions(origin) <= covered), own]
-
-
-def _fitted_to(
-    store: FeatureStore, options: RecipeOptions, recipe: Recipe, earlier: Catalogue | None
-) -> int | None:
-    """The features in the store when the index grew its own auto kernel's trees, if it did."""
-    if (
-        isinstance(options.kernel, Grids)
-        or recipe.metric
-        or not isinstance(recipe.grids, AutoGrids)
-    ):
-        return None
-    return earlier.published.header.get("fitted_to") if earlier else int(store.sizes.sum())
-
-
-def _has_outgrown(store: FeatureStore, fitted_to: int | None) -> bool:
-    if fitted_to is None or fitted_to >= _FEATURES_FOR_FULL_TREES:
-        return False
-    return bool(store.sizes.sum() >= _GROWTH * max(fitted_to, 1))
-
-
-def _hash_first(each: Callable, n_sets: int) -> np.ndarray:
-    return each(range(n_sets), None, "checking")[0]
-
-
-def _carry_over(
-    publication: Publication, store: FeatureStore, options: RecipeOptions
-) -> Catalogue | None:
-    """The index that is there, if any. Its blobs join the new version."""
+def _earlier(publication: Publication, options: RecipeOptions) -> Catalogue | None:
     if not (published := publication.earlier):
         return None
     earlier = Catalogue.read(published)
@@ -150,68 +111,82 @@ def _carry_over(
             f"{published.root} holds an index with {difference}. Replace it with `overwrite=True`, "
             "or choose another `out`."
         )
-    check_same_extraction(store.extraction, earlier.extraction, store.location, published.root)
-    earlier.recipe.grids.check_sets(store)
-    for table in ("signatures", *earlier.recipe.tables):
-        for name in published.names(table):
-            published.check(name)  # nothing damaged may pass into the new version
-            publication.manifest[name] = published.manifest[name]
     return earlier
 
 
-def _add_sets(
-    publication: Publication,
-    store: FeatureStore,
-    recipe: Recipe,
-    earlier: Catalogue | None,
-    append: bool,
-    each: Callable,
-) -> tuple[dict[str, np.ndarray], list[int]]:
-    """Write the blobs that the index lacks. Gives all columns, and where the store's sets are."""
-
-    held = already_holds(earlier, store, partial(_hash_first, each), append) if earlier else []
-    columns = joined_columns(earlier, store, held)
-    hashes, blobs = each(
-        range(len(held), len(store)), Indexer(publication.root, recipe), "indexing"
-    )
-    for table in ("signatures", *recipe.tables):
-        publication.add_blobs(table, (own[table] for own in blobs))
-    sizes = recipe.grids.capped_sizes(store.sizes[len(held) :])
-    for name, added in {"hashes": hashes, "sizes": sizes}.items():
-        columns[name] = np.append(earlier.columns[name], added) if earlier else added
-    return columns, [*held, *range(len(earlier or ()), len(columns["hashes"]))]
+def _settle(layout: Layout, options: RecipeOptions, is_given: bool) -> tuple[Recipe, Layout]:
+    """An index of one store ends as a fresh one would with its grids, or gets new ones."""
+    store, earlier = layout.store, layout.index
+    if not earlier:
+        return options.settle(store), layout
+    recipe, published = earlier.recipe, earlier.published
+    if len(layout.others) or recipe.metric:
+        check_same_extraction(store.extraction, earlier.extraction, store.location, published.root)
+    elif not is_given and needs_new_grids(published, recipe.grids, store):
+        options = RecipeOptions(recipe.grids.parameters, None, recipe.n_bits)
+        return options.settle(store), Layout.of(store, None, append=False)
+    recipe.grids.check_sets(store)
+    if recipe.probe and not len(layout.others):
+        recipe = replace(recipe, probe=draw_probe(recipe.grids, store))
+    return recipe, layout
 
 
-def _each_partition(
-    cluster: Cluster,
-    store: FeatureStore,
-    recipe: Recipe,
-    progress: Progress,
-    sets: range,
-    work: Any,
-    stage: str,
-) -> tuple[np.ndarray, list[Any]]:
+def _add_blobs(
+    publication: Publication, layout: Layout, recipe: Recipe, cluster: Cluster, progress: Progress
+) -> np.ndarray:
+    """List the blobs of all partitions, writing those that are new. Gives the store's hashes."""
+    store, earlier, n_others = layout.store, layout.index, len(layout.others)
     partitions = [
-        sets[part.start : part.stop] for part in partition(store.sizes[sets], recipe.grids)
+        sets[part.start : part.stop]
+        for sets in layout.stretches
+        for part in partition(store.sizes[sets], recipe.grids)
     ]
-    return in_order(map_partitions(cluster, store, partitions, work, stage, progress))
+    work = Indexer.of(publication.root, recipe, earlier)
+    hashes, blobs = in_order(map_partitions(cluster, store, partitions, work, "indexing", progress))
+    starts = [layout.places[n_others + sets.start] for sets in partitions]
+    by_start = dict(zip(starts, blobs, strict=True))
+    tables = "signatures", *recipe.tables
+    for number, (sets, _) in enumerate(earlier.signatures.partitions if earlier else ()):
+        if earlier and sets.start in layout.others:
+            for table in tables:
+                earlier.published.check(f"{table}/{number}")  # no damage may pass into the new one
+            own = {table: earlier.published.manifest[f"{table}/{number}"] for table in tables}
+            by_start[layout.places[layout.others.searchsorted(sets.start)]] = own
+    for table in tables:
+        publication.add_blobs(table, (by_start[start][table] for start in sorted(by_start)))
+    return hashes
+
+
+def _columns(
+    layout: Layout, recipe: Recipe, hashes: np.ndarray, places: np.ndarray
+) -> dict[str, np.ndarray]:
+    store = layout.store
+    own = {"labels": store.labels, "groups": store.groups, "hashes": hashes}
+    own["sizes"] = recipe.grids.capped_sizes(store.sizes)
+    columns = {"ids": layout.ids(places), **{name: layout.joined(name, own[name]) for name in own}}
+    return {name: column for name, column in columns.items() if column is not None}
 
 
 def _complete(
-    catalogue: Catalogue, earlier: Catalogue | None, progress: Progress
+    catalogue: Catalogue, layout: Layout, places: np.ndarray, n_changed: int, progress: Progress
 ) -> dict[str, Any]:
     """File a catalogue's codes and measure its recall. Gives the facts for its header."""
-    recipe, measured = catalogue.recipe, None
-    known = {n: v for n, v in earlier.columns.items() if n in _FILING} if earlier else {}
-    if earlier and known and len(earlier) == len(catalogue):
-        catalogue.columns |= known
-        measured = Calibration.of(earlier)
-    elif recipe.n_bits and not find_spec("faiss"):
+    recipe, earlier, known, measured = catalogue.recipe, layout.index, dict[str, Any](), None
+    if earlier and "lists" in earlier.columns:
+        lists = layout.joined("lists", np.append(earlier.columns["lists"], NO_LIST)[places])
+        known = {"centres": earlier.columns["centres"], "lists": lists}
+        n_changed += earlier.published.header.get("n_unmeasured", 0)
+        if n_changed <= _MOST_UNMEASURED * len(catalogue):
+            measured = Calibration.of(earlier)
+    if recipe.n_bits and not find_spec("faiss") and (n_changed or not known):
         log.warning("Search will be exact. For hashing, install the 'hashing' extra and run again.")
+        measured = None
     elif recipe.n_bits:
         catalogue.columns |= file_codes(catalogue.table("codes"), known)
-        measured = calibrate(catalogue, cpu_count(), progress)
+        if not measured or catalogue.columns["centres"] is not known["centres"]:
+            measured, n_changed = calibrate(catalogue, cpu_count(), progress), 0
     return {
+        "n_unmeasured": n_changed if measured else 0,
         "n_sets": len(catalogue),
         "kernel": recipe.grids.parameters.kind,
         "dimension": recipe.grids.dimension,

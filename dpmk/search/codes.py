@@ -49,7 +49,8 @@ def codes_of(projections: np.ndarray, centre: np.ndarray) -> dict[str, np.ndarra
     """
     offsets = projections - centre
     scales = np.einsum("ij,ij->i", offsets, offsets) / np.maximum(abs(offsets).sum(axis=1), 1e-30)
-    return {"codes": sign_bits(offsets), "terms": np.column_stack([scales, offsets @ centre])}
+    biases = np.einsum("ij,j->i", offsets, centre)  # BLAS would round a row by its place
+    return {"codes": sign_bits(offsets), "terms": np.column_stack([scales, biases])}
 
 
 def estimate(

@@ -12,7 +12,7 @@ from dpmk.errors import import_extra
 from dpmk.search.codes import sign_bits
 
 FEWEST_SETS_LISTED = 4096  # fewer are quicker to scan whole
-_NO_LIST = -1
+NO_LIST = -1
 _SAMPLES_PER_LIST, _ROUNDS = 32, 5
 _BYTES_COMPARED = 1024  # of each code; the rest serves only to narrow the shortlist
 
@@ -26,9 +26,13 @@ def file_codes(codes: np.ndarray, earlier: dict[str, np.ndarray]) -> dict[str, n
     codes = _compared(codes)
     n_lists = 1 if len(codes) < FEWEST_SETS_LISTED else int(2 * math.sqrt(len(codes)))
     if 3 * len(earlier.get("centres", ())) < 2 * n_lists:
-        earlier = {"centres": _choose_centres(codes, n_lists), "lists": np.empty(0, np.int64)}
-    added = _nearest(codes[len(earlier["lists"]) :], earlier["centres"])
-    return {"centres": earlier["centres"], "lists": np.append(earlier["lists"], added)}
+        earlier = {
+            "centres": _choose_centres(codes, n_lists),
+            "lists": np.full(len(codes), NO_LIST),
+        }
+    centres, lists = earlier["centres"], earlier["lists"].copy()
+    lists[lists == NO_LIST] = _nearest(codes[lists == NO_LIST], centres)
+    return {"centres": centres, "lists": lists}
 
 
 def _compared(codes: np.ndarray) -> np.ndarray:
@@ -73,7 +77,7 @@ class InvertedFile:
         try:
             unused, lists = self._centres.search(code, len(self._lengths))
             reach = np.searchsorted(self._lengths[lists[0]].cumsum(), max(count, n_scanned))
-            lists[0, reach + 1 :] = _NO_LIST
+            lists[0, reach + 1 :] = NO_LIST
             # To take all distances and then choose is quicker than faiss's heap of so many.
             found = self._index.range_search_preassigned(code, self._index.d + 1, lists, unused)
         finally:

@@ -28,8 +28,11 @@ from dpmk.search.hamming import load_faiss
 from dpmk.search.hashed import HashedSearch, fits
 from dpmk.search.scoring import Queries
 from dpmk.storage.features.originals import Originals, Stores
+from dpmk.storage.features.origins import find_beside, origins_of
+from dpmk.storage.features.staleness import Known, check_origin
 from dpmk.storage.features.store import FeatureStore
-from dpmk.storage.files.location import PathLike
+from dpmk.storage.files.arrays import METADATA
+from dpmk.storage.files.location import Location, PathLike, Stamp
 from dpmk.storage.index import Catalogue
 from dpmk.storage.publishing.published import open_published
 
@@ -44,8 +47,8 @@ _FURTHER_QUERY = 1 / 4  # of the first one's cost, in a scan that they share
 class Index:
     """`ids`, `labels` and `groups` describe the sets at the positions that `search` returns."""
 
-    n_added = 0
-    """How many sets the `build_index` that returned this index added."""
+    n_added = n_removed = 0
+    """By the `build_index` that returned this index. A changed set counts as both."""
 
     def __init__(
         self,
@@ -53,7 +56,10 @@ class Index:
         memory: float | None,
         n_jobs: int | None,
         features: Stores = None,
+        allow_stale: bool = False,
     ) -> None:
+        self._allow_stale = allow_stale or features is not None
+        self._checked: dict[Location, Stamp | None] | None = None
         self._features, self._judged = features, set[str]()
         self._catalogue, self.location = catalogue, catalogue.published.root
         recipe, columns = catalogue.recipe, catalogue.columns
@@ -73,7 +79,7 @@ class Index:
         return f"<Index {self.location}: {len(self)} sets>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Index, (self._catalogue, None, None, self._features)
+        return Index, (self._catalogue, None, None, self._features, self._allow_stale)
 
     def search(
         self,
@@ -102,6 +108,7 @@ class Index:
         if method not in METHODS:
             raise InputError(f"The method must be one of {', '.join(METHODS)}, not {method!r}.")
         measure = None if rerank is None else measure_named(rerank)
+        self.check_up_to_date()
         sets = self.open_sets(sets)
         self.grids.check_sets(sets)
         if len(sets) * k > MAX_RESULTS:
@@ -112,6 +119,22 @@ class Index:
         else:
             found = self._by_kernel(sets, sizes, k, method, candidates, progress)
         return found.described(queries=Listing.of(sets), columns=Listing.of(self))
+
+    def check_up_to_date(self) -> None:
+        """Refuse to go on if an indexed store no longer has its sets as the index does.
+
+        After the first time, it looks again only if dpmk has written to such a store.
+        """
+        marks = self._checked
+        if self._allow_stale or (marks is not None and all(m.stamp() == marks[m] for m in marks)):
+            return
+        known = Known._make(map(self._catalogue.columns.get, Known._fields))
+        marks, job = {}, ("build_index", {"out": str(self.location)})
+        for origin in origins_of(self._catalogue.published):
+            if place := find_beside(self.location, origin.get("home"), origin["store"]):
+                marks[place / METADATA] = (place / METADATA).stamp()
+            check_origin(self.location, origin, known, *job)
+        self._checked = marks
 
     def open_sets(self, given: Any, progress: Progress = silent) -> Sets:
         """Arrays, a store, or files, which are read as the indexed sets were."""
@@ -251,13 +274,17 @@ def open_index(
     memory: float | None = None,
     n_jobs: int | None = None,
     features: Stores = None,
+    allow_stale: bool = False,
 ) -> Index:
     """Open an index. No signatures are read yet.
 
     Searches keep up to `memory` bytes of it for later searches; by default half of what is
     free. Give 0 if there will be only one. `n_jobs` is the number of threads; by default all.
-    `features` names the indexed store or stores, for reranking, if they have moved.
+    `features` names the indexed store or stores, for reranking, if they have moved. With
+    `allow_stale`, searches go on when the indexed store has changed, as a service may need.
     """
     if isinstance(path, Index):
         return path
-    return Index(open_published(path, Catalogue.read, "index"), memory, n_jobs, features)
+    return Index(
+        open_published(path, Catalogue.read, "index"), memory, n_jobs, features, allow_stale
+    )

@@ -41,10 +41,10 @@ class Recipe:
         hashing, learned = ["codes", "terms"] * bool(self.n_bits), ["embeddings", "seen"]
         return hashing + learned * bool(self.metric) + ["chances"] * bool(self.probe)
 
-    @cached_property
-    def digest(self) -> str:
+    def digest_of(self, table: str) -> str:
+        """Of what decides a set's row in one of the tables."""
         kernel = self.metric.digest if self.metric else self.grids.digest
-        return digest_of(kernel, self.centre, *(self.probe or ()))
+        return digest_of(kernel, *(self.probe or () if table == "chances" else [self.centre]))
 
 
 class Catalogue:

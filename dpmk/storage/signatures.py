@@ -30,6 +30,10 @@ def partitions_of(blobs: Iterable[Entry]) -> list[Partition]:
     return [Partition(range(*span), blob) for span, blob in zip(edges, blobs, strict=True)]
 
 
+def edges_of(partitions: list[Partition]) -> np.ndarray:
+    return np.array([0, *(part.sets.stop for part in partitions)])
+
+
 def overlapping(partitions: list[Partition], sets: range) -> list[Partition]:
     first = bisect_right(partitions, sets.start, key=lambda part: part.sets.stop)
     return partitions[first : bisect_left(partitions, sets.stop, key=lambda part: part.sets.start)]
@@ -89,7 +93,7 @@ class SignatureStore:
     def __init__(self, published: Published, group: str = "signatures") -> None:
         self._published = published
         self.partitions = partitions_of(published.manifest[name] for name in published.names(group))
-        self._edges = np.array([0, *(part.sets.stop for part in self.partitions)])
+        self._edges = edges_of(self.partitions)
 
     def __iter__(self) -> Iterator[Signatures]:
         return map(self.read, self.partitions)

@@ -16,6 +16,7 @@ from dpmk.pyramid.grids.kinds import request_of
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.originals import Originals, Stores
+from dpmk.storage.features.origins import hash_all
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.results.gram import Gram, open_result
@@ -34,7 +35,7 @@ def compute_gram(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Gram:
-    """Compute a store's kernel matrix on Dask. Run again, it resumes, mends or grows `out`.
+    """Compute a store's kernel matrix on Dask. Run again, it resumes, mends or updates `out`.
 
     `kernel` is one of dpmk's estimators, `DAPMK()` by default. As in `fit`, grids are chosen afresh
     unless its `grids=` gives them. With `against`, the columns and the grids are an earlier run's.
@@ -87,7 +88,8 @@ def estimate_gram(
 ) -> Estimate:
     """What `compute_gram`, or with `k` `compute_neighbours`, would take. Nothing is written."""
     reranking = rerank, candidates, features
-    forecast = Forecast(make_job(store, out, kernel, against, k, tile_size, overwrite, *reranking))
+    job = make_job(store, out, kernel, against, k, tile_size, overwrite, *reranking)
+    forecast = Forecast(job, hash_all(job.store) if job.may_have_changed else None)
     forecast.check_disk_and_client()
     with connect(client) as cluster:
         forecast.check_workers(cluster)
@@ -114,6 +116,8 @@ def make_job(
         tile_size = whole_number(tile_size, "The tile size", 1)
     if against is not None:
         against = open_result(against)
+        if features is None:
+            against.check_up_to_date()
         if kernel is not None and wanted not in (against.grids, against.grids.parameters):
             raise InputError(
                 f"A run against {against.location} uses that run's grids. Drop the kernel options."

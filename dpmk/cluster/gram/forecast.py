@@ -1,5 +1,6 @@
 """What a job will take, from a trial on a few of its sets; and refusing one that cannot fit."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 
 from dpmk.cluster.connect import Cluster
 from dpmk.cluster.dask_internals import MEMORY_LIMIT
+from dpmk.cluster.gram.changes import Changes
 from dpmk.cluster.gram.job import Job
 from dpmk.cluster.gram.tiling import Tiling, check_memory, choose_tiling, tile_memory
 from dpmk.errors import ClusterError, StoreError
@@ -46,13 +48,24 @@ class Estimate:
 
 
 class Forecast:
-    def __init__(self, job: Job) -> None:
+    """Without the sets' `hashes`, it supposes that an earlier result only has to grow."""
+
+    def __init__(self, job: Job, hashes: np.ndarray | None = None) -> None:
         self.job, self.plan, self.grids, self.partitions = job, job.plan, job.grids, job.partitions
         self._sizes = self.grids.capped_sizes(job.store.sizes)
-        self._n_features_left = self._sizes[job.earlier.n_rows if job.earlier else 0 :].sum()
+        self._is_in_place = job.earlier if hashes is None else job.only_extends(hashes)
+        self._changes = None if hashes is None or self._is_in_place else Changes.of(job, hashes)
+        n_signed = job.earlier.n_rows if job.earlier and self._is_in_place else 0
+        is_new = self._changes.rows < 0 if self._changes else slice(n_signed, None)
+        self._n_features_left = self._sizes[is_new].sum()
+
+    def check_room_for_another_version(self) -> None:
+        """Once the sets are signed."""
+        self._is_in_place, self._n_features_left = False, 0
+        self._check_disk(0)
 
     def check_disk_and_client(self) -> None:
-        needed = self.plan.n_rows * self.plan.n_kept * _CLIENT_BYTES_PER_NEIGHBOUR
+        needed = self.plan.n_rows * self.plan.n_ranked * _CLIENT_BYTES_PER_NEIGHBOUR
         if needed > MEMORY_LIMIT:
             raise ClusterError(
                 f"{self.plan.n_kept:,} neighbours for each set need {byte_size(needed)} on this "
@@ -67,6 +80,8 @@ class Forecast:
         per_feature, n_threads = self._trial_bytes_per_feature, sum(cluster.threads().values())
         tiling = self._tiling(cluster, per_feature)
         n_tiles = sum(map(len, tiling.pending(self._done)))
+        if self._changes:
+            n_tiles = math.ceil(n_tiles * self._share_left)
         memory = tile_memory(self._column_bytes(per_feature), tiling.side, self.plan)
         return Estimate(
             out=str(self.job.out),
@@ -83,14 +98,20 @@ class Forecast:
     def _seconds(self, n_threads: int, n_tiles: int) -> dict[str, float]:
         per_feature, per_pair = self._trial_seconds()
         plan, features = self.plan, self._n_features_left
-        pairs = np.mean(~self._done) * plan.n_rows * plan.n_columns / (1 + plan.is_mirrored)
+        pairs = self._share_left * plan.n_pairs
         signing = float(per_feature * features / min(n_threads, len(self.partitions)))
         matching = float(per_pair * pairs / max(min(n_threads, n_tiles), 1))
         seconds = {"signatures": signing, "tiles": matching}
         if plan.rerank:
-            n_rows = plan.n_rows * np.mean(~self._done)
+            n_rows = plan.n_rows * self._share_left
             seconds["reranking"] = float(self._seconds_to_rerank_a_row() * n_rows / n_threads)
         return seconds | {"total": sum(seconds.values())}
+
+    @property
+    def _share_left(self) -> float:
+        if self._changes and self._changes.can_be_patched:
+            return self._changes.n_pairs / self.plan.n_pairs
+        return float(np.mean(~self._done))
 
     def _seconds_to_rerank_a_row(self) -> float:
         """From the time that two sets of the median size take for a ceiling and for a score."""
@@ -127,7 +148,9 @@ class Forecast:
             return
         with self.job.out.explaining("reach"):
             free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-        if self.job.overwrite and self.job.published:  # what an earlier attempt wrote is used again
+        if (
+            self.job.published and not self._is_in_place
+        ):  # what an earlier attempt wrote is used again
             attempt = self.job.out / DRAFTS if self.job.published.is_finished else self.job.out
             free += sum(size for size, _ in attempt.stamps().values())
         if (needed := self._disk_bytes(per_feature)) > free:
@@ -144,7 +167,7 @@ class Forecast:
     @cached_property
     def _done(self) -> np.ndarray:
         """The chunks that can be reused."""
-        if self.job.earlier is None:
+        if not self._is_in_place:
             return np.zeros(self.plan.chunk_grid, bool)
         return chunks_done(self.job.journal, self.plan)
 
@@ -159,7 +182,7 @@ class Forecast:
 
     def _disk_bytes(self, per_feature: float) -> int:
         if self.plan.top_k:
-            result = 16 * self.plan.n_rows * self.plan.n_kept  # and their checkpoint
+            result = 16 * self.plan.n_rows * self.plan.n_ranked  # and their checkpoint
         else:
             result = int(np.count_nonzero(~self._done)) * 4 * self.plan.chunk**2
         return int(result + self._n_features_left * per_feature)

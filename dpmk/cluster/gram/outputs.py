@@ -10,6 +10,7 @@ import numpy as np
 from distributed import Future
 
 from dpmk.cluster.connect import Cluster
+from dpmk.cluster.gram.changes import Survivors
 from dpmk.cluster.gram.tasks import Workspace, check_chunks, rank_tile, write_tile
 from dpmk.cluster.gram.tiling import Tile
 from dpmk.cluster.window import run_tasks
@@ -21,6 +22,7 @@ from dpmk.storage.publishing.publication import Publication
 from dpmk.storage.results.neighbours import (
     CANDIDATES,
     NEIGHBOURS,
+    SPARES,
     read_checkpoint,
     write_checkpoint,
 )
@@ -33,9 +35,8 @@ _WORK_PER_CHECKPOINT = 20
 class Output(ABC):
     task: Callable[[Workspace, Tile], Any]
 
-    def __init__(self, workspace: Workspace, publication: Publication) -> None:
-        self._workspace, self._publication = workspace, publication
-        self._journal, self._plan = workspace.journal, workspace.plan
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self._journal, self._plan = workspace, workspace.journal, workspace.plan
 
     @abstractmethod
     def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
@@ -52,8 +53,7 @@ class Output(ABC):
         """Take what a task returned."""
 
     @abstractmethod
-    def close(self) -> None:
-        """Add the result to the publication."""
+    def add_to(self, publication: Publication) -> None: ...
 
 
 class MatrixOutput(Output):
@@ -62,7 +62,7 @@ class MatrixOutput(Output):
     task = staticmethod(write_tile)
 
     def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
-        chunks, doubtful = self._workspace.chunks, self.done()
+        chunks, doubtful = self.workspace.chunks, self.done()
         if not (chunks.array / METADATA).exists():
             chunks.write_metadata()
         is_growing = self._journal.finished not in (None, self._plan)
@@ -74,10 +74,10 @@ class MatrixOutput(Output):
             progress("checking", min(n_done * step, len(places)), len(places))
 
     def done(self) -> np.ndarray:
-        return self._workspace.chunks.done(self._journal)
+        return self.workspace.chunks.done(self._journal)
 
-    def close(self) -> None:
-        self._publication.manifest["gram"] = self._workspace.chunks.write_metadata()
+    def add_to(self, publication: Publication) -> None:
+        publication.manifest["gram"] = self.workspace.chunks.write_metadata()
 
 
 class NeighboursOutput(Output):
@@ -85,41 +85,49 @@ class NeighboursOutput(Output):
 
     task = staticmethod(rank_tile)
 
+    def __init__(self, workspace: Workspace, survivors: Survivors | None = None) -> None:
+        super().__init__(workspace)
+        self.best = BestNeighbours(self._plan.n_rows, max(self._plan.n_ranked, 1))
+        self._survivors, self._next_checkpoint = survivors, 0.0
+        if survivors:
+            survivors.offer_to(self.best)
+
     def resume(self, cluster: Cluster, shared: Future, progress: Progress) -> None:
-        self._best = BestNeighbours(self._plan.n_rows, max(self._plan.n_kept, 1))
-        self._done, self._next_checkpoint = np.zeros(self._plan.chunk_grid, bool), 0.0
-        try:
-            checkpoint = read_checkpoint(self._journal, self._plan)
-            self._best.positions, self._best.scores, self._done = checkpoint
-        except DamagedError:  # there is none, or it is of no use
-            if self._journal.finished and (earlier := self._publication.earlier):
-                with suppress(DamagedError):
-                    self._best.start_from(*map(earlier.read, self._names))
-                    self._done = self._journal.done_before(self._plan)
+        self._done = np.zeros(self._plan.chunk_grid, bool)
+        if self._survivors and not self._survivors.is_short[: self._n_before].any():
+            self._done = self._journal.done_before(self._plan)
+        if self._done.any() or not self._n_before:  # or its spare neighbours may not be sure
+            with suppress(DamagedError):  # there is none, or it is of no use
+                checkpoint = read_checkpoint(self._journal, self._plan)
+                self.best.positions, self.best.scores, self._done = checkpoint
+
+    @property
+    def _n_before(self) -> int:
+        return self._journal.finished.n_rows if self._journal.finished else 0
 
     def done(self) -> np.ndarray:
         return self._done
 
     def prepare(self, tile: Tile) -> Tile:
         mirrored = tile.columns if self._plan.is_mirrored else range(0)
-        return tile._replace(floors=(self._best.floors(tile.rows), self._best.floors(mirrored)))
+        return tile._replace(floors=(self.best.floors(tile.rows), self.best.floors(mirrored)))
 
     def accept(self, tile: Tile, result: list[Candidates]) -> None:
         for candidates in result:
-            self._best.offer(candidates)
+            self.best.offer(candidates)
         self._plan.mark_done(self._done, tile.rows, tile.columns)
         if (started := time.monotonic()) >= self._next_checkpoint or self._done.all():
             self._journal.check_current(self._plan)
-            state = self._best.positions, self._best.scores, self._done
+            state = self.best.positions, self.best.scores, self._done
             write_checkpoint(self._journal, self._plan, *state)
             now = time.monotonic()
             self._next_checkpoint = now + (now - started) * _WORK_PER_CHECKPOINT
 
-    def close(self) -> None:
-        self.positions, scores = (values[:, : self._plan.n_kept] for values in self._best.ranked())
-        for name, values in zip(self._names, (self.positions, scores), strict=True):
-            self._publication.write(name, values, ("row", "rank"))
-
-    @property
-    def _names(self) -> tuple[str, str]:
-        return CANDIDATES if self._plan.rerank else NEIGHBOURS
+    def add_to(self, publication: Publication) -> None:
+        ranked, n_kept = self.best.ranked(), self._plan.n_kept
+        ranked = self._survivors.sure_ones(*ranked) if self._survivors else ranked
+        names = CANDIDATES if self._plan.rerank else NEIGHBOURS
+        for name, spare, values in zip(names, SPARES, ranked, strict=True):
+            publication.write(name, values[:, :n_kept], ("row", "rank"))
+            publication.write(spare, values[:, n_kept:])
+        self.positions = ranked[0][:, :n_kept]

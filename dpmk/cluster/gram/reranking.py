@@ -8,6 +8,7 @@ import numpy as np
 
 from dpmk.blocks import group_into_blocks
 from dpmk.cluster.connect import Cluster
+from dpmk.cluster.gram.changes import Changes
 from dpmk.cluster.shortlists import Shortlist, rerank
 from dpmk.cluster.window import broadcast, run_tasks
 from dpmk.errors import DamagedError
@@ -15,7 +16,6 @@ from dpmk.exact.reranking import MEASURES
 from dpmk.progress import Progress
 from dpmk.storage.features.originals import Originals
 from dpmk.storage.files.arrays import digest_of, read_chunk, write_chunk
-from dpmk.storage.publishing.published import Published
 from dpmk.storage.results.journal import Journal, Plan
 from dpmk.storage.results.neighbours import CANDIDATES, NEIGHBOURS
 
@@ -38,14 +38,13 @@ class Reranker:
     def run(
         self,
         candidates: np.ndarray,
-        earlier: Published | None,
+        changes: Changes | None,
         cluster: Cluster,
         progress: Progress,
     ) -> Ranked:
-        """`earlier` is the finished result that this one continues."""
         shape = len(candidates), self.plan.n_neighbours
         ranked, pending = Ranked(np.empty(shape, np.int32), np.empty(shape)), []
-        for shortlist in _shortlists(candidates, earlier):
+        for shortlist in _shortlists(candidates, changes):
             if len(shortlist.candidates):
                 pending.append(shortlist)
             elif shortlist.known:
@@ -75,13 +74,19 @@ class Reranker:
         return found
 
 
-def _shortlists(candidates: np.ndarray, earlier: Published | None) -> list[Shortlist]:
+def _shortlists(candidates: np.ndarray, changes: Changes | None) -> list[Shortlist]:
     """While a row's best are still candidates, only its new candidates can displace them."""
     shortlists = [Shortlist(row, own) for row, own in enumerate(candidates)]
+    if not changes:
+        return shortlists
     with suppress(DamagedError):
-        tables = map(earlier.read, (CANDIDATES[0], *NEIGHBOURS)) if earlier else ()
-        for row, (before, best, scores) in enumerate(zip(*tables, strict=True)):
-            if np.isin(best, own := candidates[row]).all():
-                known = list(zip(best.tolist(), scores.tolist(), strict=True))
+        old_before, old_best, scores = map(changes.old.published.read, (CANDIDATES[0], *NEIGHBOURS))
+        for row in np.flatnonzero(changes.rows >= 0).tolist():
+            place, own = changes.rows[row], candidates[row]
+            before, best = map(changes.new_columns, (np.sort(old_before[place]), old_best[place]))
+            is_in_order = (np.diff(before[before >= 0]) > 0).all()  # which settles ties
+            is_long_enough = len(best) == len(before) or len(best) >= changes.plan.n_neighbours
+            if is_in_order and is_long_enough and np.isin(best, own).all():
+                known = list(zip(best.tolist(), scores[place].tolist(), strict=True))
                 shortlists[row] = Shortlist(row, own[~np.isin(own, before)], known)
     return shortlists

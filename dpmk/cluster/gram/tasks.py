@@ -1,13 +1,16 @@
 """What workers do. Each task writes whole files, and writes the same ones if it runs twice."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpmk.cluster.cache import SharedCache
+from dpmk.cluster.gram.patchwork import Patchwork
 from dpmk.cluster.gram.tiling import Tile
+from dpmk.cluster.known import KnownSets
 from dpmk.cluster.pieces import Piece
 from dpmk.errors import DamagedError
 from dpmk.exact.reranking import MEASURES
@@ -31,22 +34,36 @@ from dpmk.storage.signatures import (
 )
 
 _CACHED_SIGNATURE_BYTES = 96 * 2**20
+_BANDS_COPIED_AT_ONCE = 4  # since each block reads a further row of the old chunks
 
 
 class Signed(NamedTuple):
     """What a partition's worker wrote or found in the result, and its sets' fingerprints."""
 
     signatures: Entry
-    is_new: bool
+    n_signed: int
     means: Entry
     fingerprints: np.ndarray
 
 
-def sign_piece(root: Location, grids: Grids, piece: Piece) -> Signed:
-    (blob, signatures), summaries = piece.sign_into(root, grids), piece.summarise()
+def sign_piece(root: Location, grids: Grids, known: KnownSets | None, piece: Piece) -> Signed:
+    signing, summaries = piece.sign_into(root, grids, known), piece.summarise()
     path = f"means/{digest_of(piece.hashes)}"
     means = find_blob(root, path) or write_blob(root, path, summaries.means)
-    return Signed(blob, signatures is not None, means, summaries.fingerprints)
+    return Signed(signing.blob, signing.n_signed, means, summaries.fingerprints)
+
+
+@dataclass(frozen=True)
+class Side:
+    """The sets of the rows, or of the columns."""
+
+    root: Location
+    partitions: list[Partition]
+    sizes: np.ndarray  # their features; roughly, unless they are to be reranked
+    store: SignatureStore | None = None  # if they are another run's
+
+    def read(self, part: Partition) -> Signatures:
+        return self.store.read(part) if self.store else read_signatures(self.root, part.blob)
 
 
 @dataclass
@@ -56,10 +73,9 @@ class Workspace:
     grids: Grids
     plan: Plan
     journal: Journal
-    root: Location  # of the rows' signatures
-    rows: list[Partition]
-    reference: SignatureStore | None  # the columns' signatures, where they are not the rows
-    sizes: tuple[np.ndarray, ...] = ()  # of the rows' and the columns' sets, for reranking
+    rows: Side
+    columns: Side
+    patchwork: Patchwork | None = None
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -67,42 +83,60 @@ class Workspace:
         self._panels = SharedCache(1, lambda _: 1)
 
     @property
-    def columns(self) -> list[Partition]:
-        return self.reference.partitions if self.reference else self.rows
-
-    @property
     def chunks(self) -> GramChunks:
         return GramChunks(self.journal.root / "gram", self.plan)
 
     def signatures(self, part: Partition) -> Signatures:
-        return self._signatures.get(part.sets, lambda: read_signatures(self.root, part.blob))
+        return self._signatures.get(part.sets, lambda: self.rows.read(part))
 
     def panels(self, parts: list[Partition]) -> Panels:
         """A worker keeps one block of columns; threads at work on an older one hold on to it."""
-        load = self.reference.read if self.reference else self.signatures
+        load = self.signatures if self.columns is self.rows else self.columns.read
         key = parts[0].sets, parts[-1].sets
         return self._panels.get(key, lambda: build_panels(list(map(load, parts))), expected_size=1)
 
 
 def _bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np.ndarray]]:
     """The tile's values, a chunk's height at a time. Those on the diagonal stop there."""
-    plan, columns = workspace.plan, tile.columns
-    parts = overlapping(workspace.columns, columns)  # they may overhang a rectangular matrix's tile
-    panels = workspace.panels(parts)
-    matcher = Matcher(workspace.grids, panels)
-    overhang = columns.start - parts[0].sets.start
-    buffer = np.empty((plan.chunk, overhang + len(columns)), np.float32)
-    for start in range(tile.rows.start, tile.rows.stop, plan.chunk):
-        rows = range(start, min(start + plan.chunk, tile.rows.stop))
-        on_diagonal = plan.is_mirrored and start in columns
-        band = buffer[: len(rows), : rows.stop - columns.start if on_diagonal else None]
-        for part in overlapping(workspace.rows, rows):
-            out = band[part.sets.start - start : part.sets.stop - start]
-            if plan.rerank and workspace.sizes:
-                own = workspace.sizes[0][part.sets.start : part.sets.stop]
-                others = workspace.sizes[1][parts[0].sets.start :][: len(panels.sizes)]
+    if workspace.patchwork:
+        with suppress(DamagedError):  # then the sets are matched after all
+            yield from _copied_bands(workspace.plan, workspace.patchwork, tile)
+            return
+    yield from _matched_bands(workspace, tile)
+
+
+def _spans(plan: Plan, rows: range, columns: range, n_chunks: int) -> Iterator[tuple[range, range]]:
+    for start in range(0, len(rows), plan.chunk * n_chunks):
+        own = rows[start : start + plan.chunk * n_chunks]
+        is_on_diagonal = plan.is_mirrored and own.start in columns
+        yield own, range(columns.start, own.stop) if is_on_diagonal else columns
+
+
+def _copied_bands(
+    plan: Plan, patchwork: Patchwork, tile: Tile
+) -> Iterator[tuple[range, np.ndarray]]:
+    for block in _spans(plan, tile.rows, tile.columns, _BANDS_COPIED_AT_ONCE):
+        values = patchwork.values(*block)
+        for rows, columns in _spans(plan, *block, 1):
+            yield rows, values[rows.start - block[0].start :][: len(rows), : len(columns)]
+
+
+def _matched_bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np.ndarray]]:
+    plan, grids = workspace.plan, workspace.grids
+    # The columns' partitions may overhang a rectangular matrix's tile.
+    parts = overlapping(workspace.columns.partitions, tile.columns)
+    panels, first = workspace.panels(parts), parts[0].sets.start
+    matcher, overhang = Matcher(grids, panels), tile.columns.start - first
+    buffer = np.empty((plan.chunk, overhang + len(tile.columns)), np.float32)
+    for rows, columns in _spans(plan, tile.rows, tile.columns, 1):
+        band = buffer[: len(rows), : overhang + len(columns)]
+        for part in overlapping(workspace.rows.partitions, rows):
+            out = band[part.sets.start - rows.start : part.sets.stop - rows.start]
+            if plan.rerank:
+                own = workspace.rows.sizes[part.sets.start : part.sets.stop]
+                others = workspace.columns.sizes[first:][: len(panels.sizes)]
                 sides = workspace.signatures(part), panels, own, others
-                out[...] = MEASURES[plan.rerank].promise(workspace.grids, *sides)[:, : out.shape[1]]
+                out[...] = MEASURES[plan.rerank].promise(grids, *sides)[:, : out.shape[1]]
             else:
                 matcher.match(workspace.signatures(part), out)
         yield rows, band[:, overhang:]
@@ -152,7 +186,7 @@ def _write_band(chunks: GramChunks, top: int, left: int, band: np.ndarray) -> li
 def rank_tile(workspace: Workspace, tile: Tile) -> list[Candidates]:
     """The tile's pairs that may be among the best of their row or, mirrored, of their column."""
     plan, first_row, first_column = workspace.plan, tile.rows.start, tile.columns.start
-    k = max(min(plan.n_kept, max(len(tile.rows), len(tile.columns))), 1)
+    k = max(min(plan.n_ranked, max(len(tile.rows), len(tile.columns))), 1)
     of_rows, of_columns = (BestNeighbours.above(floors, k) for floors in tile.floors)
     for rows, band in _bands(workspace, tile):
         if plan.is_square and rows.start in tile.columns:  # no set meets itself

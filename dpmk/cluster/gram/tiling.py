@@ -45,6 +45,12 @@ class Tiling:
         down, across = -(-self.plan.n_rows // self.side), -(-self.plan.n_columns // self.side)
         return down * (down + 1) // 2 if self.plan.is_mirrored else down * across
 
+    def n_pairs(self, tile: Tile) -> int:
+        n_rows, n_pairs = len(tile.rows), len(tile.rows) * len(tile.columns)
+        is_on_diagonal = self.plan.is_mirrored and tile.rows.start in tile.columns
+        n_above = n_rows * (2 * (tile.columns.stop - tile.rows.start) - n_rows - 1) // 2
+        return n_pairs - n_above * is_on_diagonal
+
     def pending(self, done: np.ndarray) -> list[list[Tile]]:
         """Each tile that lacks a chunk, grouped by their columns."""
         missing = ~done
@@ -94,7 +100,7 @@ def tile_memory(column_bytes: np.ndarray, side: int, plan: Plan) -> int:
     """The bytes that a thread needs for a tile, given each column set's signature size."""
     panels = _largest_block(column_bytes, side) * _PANEL_BYTES_PER_SIGNATURE_BYTE
     buffers = min(side, plan.n_columns) * plan.chunk * _BUFFER_BYTES_PER_PAIR
-    ranked = (min(side, plan.n_rows) + min(side, plan.n_columns)) * min(plan.n_kept, side)
+    ranked = (min(side, plan.n_rows) + min(side, plan.n_columns)) * min(plan.n_ranked, side)
     return int(panels + buffers + ranked * _BYTES_PER_CANDIDATE)
 
 

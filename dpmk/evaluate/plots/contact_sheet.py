@@ -28,7 +28,7 @@ class _Cell(NamedTuple):
 def plot_neighbours(ranking: Any, path: "PathLike | None" = None, images: Folder = None) -> Any:
     """A contact sheet of what `rank_neighbours` or `Index.search` found. Frames show the classes.
 
-    Ids are paths below `images`, or else below the folders that `ingest_files` read.
+    Ids are paths below the folders that `ingest_files` read, or else below `images`.
     """
     queries, columns, (n_queries, k) = ranking.queries, ranking.columns, ranking.positions.shape
     check_sheet_size(n_queries, k)

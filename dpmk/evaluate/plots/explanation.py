@@ -30,12 +30,14 @@ def plot_explanation(
     if isinstance(explanation, list):
         check_one_set(len(explanation))
         explanation = explanation[0]
+    if not isinstance(explanation, Explanation):
+        raise InputError("Plot what dpmk.explain(model, [one_set]) gives, not the bare shares.")
     if not len(explanation.shares):
         raise InputError(f"Set {explanation.id!r} has no features to plot.")
     has_map, file = explanation.positions is not None, explanation.listing.image(0, images)
     check_plot_destination(path, explanation.listing, file)
     with new_figure(path, 10 if has_map else 6, 5.2) as figure:
-        figure.suptitle(_headline(explanation))
+        figure.suptitle(_headline(explanation), wrap=True)
         places = figure.add_gridspec(1, 1 + has_map, width_ratios=[2.4, 1][-1 - has_map :])
         _draw_list(figure.add_subplot(places[-1]), explanation)
         if has_map:
@@ -58,7 +60,7 @@ def _headline(one: Explanation) -> str:
 def _meaning(one: Explanation) -> str:
     if one.towards is None:
         return "Share (red raises the prediction)"
-    return f"Share (red speaks for {caption(one.towards, 16)})"
+    return f"Share (red speaks\nfor {caption(one.towards)})"
 
 
 def _draw_list(axes: Any, one: Explanation) -> None:

@@ -42,7 +42,8 @@ def plot_matching(
     is_across = all(own is not None for own in places)
     lots = np.random.default_rng(0).random(len(pairs))  # by row, tied pairs would come in a bunch
     shown = np.lexsort((lots, distances))[: _MOST_LINES_ACROSS if is_across else _MOST_LINES_AMONG]
-    most = distances[shown].max() or distances.max() or 1
+    least, most = distances[shown].min(), distances[shown].max()
+    scale = (least, most) if least < most else (0, distances.max() or 1)
     with new_figure(path, 10 if is_across else 7, 5.2) as figure:
         axes = figure.subplots()
         if is_across:
@@ -52,7 +53,7 @@ def plot_matching(
             points = _in_one_plane(axes, sets, names)
         ends = np.stack([own[rows] for own, rows in zip(points, pairs[shown].T, strict=True)], 1)
         lines = import_extra("matplotlib.collections", "plot").LineCollection(
-            ends[::-1], array=distances[shown][::-1], cmap="cool", clim=(0, most), linewidths=0.9
+            ends[::-1], array=distances[shown][::-1], cmap="cool", clim=scale, linewidths=0.9
         )
         figure.colorbar(axes.add_collection(lines), label="Distance of the features", shrink=0.7)
         if is_across:

@@ -15,7 +15,7 @@ from dpmk.evaluate.svm.reading import Reader
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.masses import ROOT, UNITS, Masses
 from dpmk.pyramid.matching.matrix import Columns, map_on_threads
-from dpmk.pyramid.signing.by_set import select
+from dpmk.pyramid.signing.merging import select
 from dpmk.pyramid.signing.signatures import SET_BITS, SET_MASK, Signatures
 from dpmk.pyramid.signing.weighing import weigh
 

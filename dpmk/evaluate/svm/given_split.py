@@ -89,7 +89,7 @@ def read_split_column(sets: Any, labels: Any, name: str) -> np.ndarray:
     if isinstance(labels, LabelTable):
         found = labels_for(sets, replace(labels, label_column=name)).labels
     elif isinstance(sets, Result):
-        store = open_store(sets.header["store"])
+        store = open_store(sets.store_location)
         found = store.column(name)
         if found is not None:
             found = aligned(

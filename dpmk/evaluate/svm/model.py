@@ -1,5 +1,6 @@
 """Using a trained model: new sets are compared with its support alone."""
 
+import os
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,10 @@ class Model(StoredModel):
 
         The shares and `intercepts` add up to `decision_function([one_set])[0]`.
         """
-        sets = as_sets([as_set(one_set, "The set")])
+        is_file = isinstance(one_set, str | os.PathLike)
+        sets = self.open_sets(one_set) if is_file else as_sets([as_set(one_set, "The set")])
+        if len(sets) != 1:
+            raise InputError(f"{one_set} holds {len(sets):,} sets. Give them to dpmk.explain.")
         self.grids.check_sets(sets)
         shares = Decision(self.explainer, sets, 0, read_finite(sets, 0, 1)).shares()
         return shares[:, 0] if shares.shape[1] == 1 else shares
@@ -87,7 +91,8 @@ class Model(StoredModel):
 
 
 def open_model(path: "PathLike | Model") -> Model:
-    """Open a model that `Model.save` wrote."""
+    """Open a model that `Model.save` wrote, or take that of a fitted `SetClassifier`."""
+    path = getattr(path, "model_", path)
     return path if isinstance(path, Model) else open_published(path, Model.read, "model")
 
 

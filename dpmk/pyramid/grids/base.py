@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -60,6 +60,10 @@ class Grids(ABC):
         the first row too large to bin or else -1. Bins must nest: features that share a key share
         all coarser ones. A feature's keys must not depend on the other features or on the CPU.
         """
+
+    def misfit(self, fresh: Self, keys_under: Callable[["Grids"], np.ndarray]) -> str | None:
+        """How these grids do far worse than `fresh` ones on a sample of features, if they do."""
+        return None
 
     @property
     def n_coordinates(self) -> int:

@@ -1,10 +1,10 @@
 """What all grids share whose pyramids are trees from hierarchical k-means."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +20,7 @@ MEMBERS_PER_LEAF = 8
 LEAST_MEMBERS = 2**12
 MOST_MEMBERS = 2**17
 LARGEST_LENGTH = 1e150  # past it, squared distances overflow
+_MOST_LEAF_RATIO = 3.0
 _VALUES_AT_ONCE = 2**19  # enough that a tree in the cache serves many features
 
 
@@ -76,9 +77,23 @@ class ForestGrids(Grids):
                     found[tree, level] = finer
         return keys, -1
 
+    def misfit(self, fresh: Self, keys_under: Callable[[Grids], np.ndarray]) -> str | None:
+        if not self.depth:
+            return None
+        own, new = (_n_in_use(keys_under(grids)[0, -self.depth]) for grids in (self, fresh))
+        if new <= _MOST_LEAF_RATIO * own:
+            return None
+        return f"their trees tell {own:,.0f} kinds of features apart, and new ones {new:,.0f}"
+
     @cached_property
     def _forest(self) -> tuple[np.ndarray, np.ndarray]:
         return read_only(padded(self.centres)), read_only(self.children)
+
+
+def _n_in_use(leaves: np.ndarray) -> float:
+    """As many equally full leaves would have the same entropy."""
+    shares = np.unique(leaves, return_counts=True)[1] / len(leaves)
+    return float(np.exp(-shares @ np.log(shares)))
 
 
 def draw_members(n_points: int, n_leaves: int, rng: np.random.Generator) -> np.ndarray:

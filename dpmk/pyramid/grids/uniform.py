@@ -1,6 +1,7 @@
 """Shifted uniform grids, on random projections (DAPMK) or on the features themselves (PMK)."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -17,6 +18,7 @@ from dpmk.pyramid.grids.sample import Sample, SampleSize
 from dpmk.pyramid.grids.scale import choose_side, clipped_gaps, typical_point
 
 MAX_COMPONENTS = 10_000
+_MOST_SIDE_RATIO = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +99,15 @@ class UniformGrids(Grids):
 
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
         return binning.bin_keys(self._binner, features, self.n_levels - 1)
+
+    def misfit(self, fresh: Self, keys_under: Callable[[Grids], np.ndarray]) -> str | None:
+        ratios, old, new = self.finest_side / fresh.finest_side, self.preparation, fresh.preparation
+        if old.deviation is not None and new.deviation is not None and not old.unit_length:
+            ratios = ratios * old.deviation / new.deviation
+        if (ratio := 2 ** np.median(abs(np.log2(ratios)))) <= _MOST_SIDE_RATIO:
+            return None
+        fault = "wide" if np.median(ratios) > 1 else "narrow"
+        return f"their bins are {ratio:,.1f} times too {fault}"
 
     @cached_property
     def _binner(self) -> binning.Binner:

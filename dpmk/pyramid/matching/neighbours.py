@@ -32,12 +32,6 @@ class BestNeighbours:
         ranking.scores[:] = np.nextafter(floors, np.float32(-np.inf))[:, None]
         return ranking
 
-    def start_from(self, positions: np.ndarray, scores: np.ndarray) -> None:
-        """Take what `ranked` gave for the first rows, perhaps with a smaller k."""
-        # Worst first is a valid heap; any spare places, being worse still, go before.
-        places = slice(len(positions)), slice(self.positions.shape[1] - positions.shape[1], None)
-        self.positions[places], self.scores[places] = positions[:, ::-1], scores[:, ::-1]
-
     def floors(self, rows: range) -> np.ndarray:
         """The score that a newcomer must at least equal."""
         return self.scores[rows.start : rows.stop, 0].copy()

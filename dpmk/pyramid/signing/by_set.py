@@ -92,16 +92,6 @@ def regroup(sets: Sequence[SetSignature], among: SetSignature | None = None) -> 
     return [_join(sets[start : start + step], among) for start in range(0, len(sets), step)]
 
 
-def select(parts: Sequence[Signatures], chosen: np.ndarray) -> list[Signatures]:
-    """Some ascending sets of consecutive partitions, as partitions of their own."""
-    edges = offsets_of([len(part.sizes) for part in parts])
-    pieces = np.split(chosen, chosen.searchsorted(edges[1:-1]))
-    wanted = zip(parts, pieces, edges, strict=False)
-    return regroup(
-        [one for part, own, first in wanted if len(own) for one in split(part, own - first)]
-    )
-
-
 def _join(sets: Sequence[SetSignature], among: SetSignature | None) -> Signatures:
     starts, keys = (among.starts, among.keys) if among else _all_bins(sets)
     order = np.argsort(keys).astype(np.uint32)

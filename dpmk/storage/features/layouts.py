@@ -77,7 +77,7 @@ class _FlatStore(FeatureStore):
 
     def _member(self, name: str) -> Any:
         if not self._published:
-            return _open_node(self.location / name)
+            return open_node(self.location / name)
         place, entry = self._place(name), self._published.manifest.get(name)
         # Users may add or replace an array with plain Zarr. A replaced store's may linger too.
         if entry is None and ("settling" in self.header or not (place / METADATA).exists()):
@@ -139,7 +139,7 @@ class _CubeStore(FeatureStore):
     """A bare (n, m, d) array."""
 
     def _open(self) -> None:
-        cube = _open_node(location := self.location)
+        cube = open_node(location := self.location)
         if cube.ndim != 3:
             raise InputError(
                 f"{location} is an array of shape {cube.shape}, but a bare array must be "
@@ -198,7 +198,7 @@ class _ArrayPerSetStore(FeatureStore):
         self.chunk_features = int(self.sizes.max(initial=0))
 
     def _member(self, name: str) -> Any:
-        return _open_node(self.location / name)
+        return open_node(self.location / name)
 
     def _default_ids(self) -> np.ndarray:
         return np.array(self._names, dtype=object)
@@ -239,7 +239,7 @@ def open_store(path: "PathLike | FeatureStore") -> FeatureStore:
         return open_published(
             location, lambda found: _checked(_FlatStore, location, found, mark), "features"
         )
-    if isinstance(_open_node(location), zarr.Array):
+    if isinstance(open_node(location), zarr.Array):
         return _checked(_CubeStore, location, None, mark)
     is_flat = any((location / name).zarr_mark() for name in ("features", "offsets"))
     return _checked(_FlatStore if is_flat else _ArrayPerSetStore, location, None, mark)
@@ -262,7 +262,7 @@ def _checked(layout: Any, location: Location, published: Any, mark: Location) ->
     return store
 
 
-def _open_node(place: Location) -> Any:
+def open_node(place: Location) -> Any:
     if not place.zarr_mark():
         return None
     with parsing(place):

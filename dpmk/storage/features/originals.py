@@ -1,37 +1,28 @@
 """The raw features of the sets that an index or a result was made from, and just as they were."""
 
-import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from dpmk.blocks import group_into_blocks, offsets_of
+from dpmk.blocks import offsets_of
 from dpmk.errors import ChangedError, StoreError
 from dpmk.pyramid.sets import hash_sets
 from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.origins import (
+    find_anywhere,
+    hash_all,
+    is_as_it_was,
+    origins_of,
+    positions_of,
+)
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.publishing.published import Published
 
-log = logging.getLogger(__name__)
-
-Origin: TypeAlias = dict[str, Any]
-"""A `store`, its `state`, and the `runs` of positions that its sets have in what was made of it."""
 Stores: TypeAlias = "PathLike | FeatureStore | Iterable[PathLike | FeatureStore] | None"
-
-_BYTES_HASHED_AT_ONCE = 2**26
-
-
-def origin_of(store: FeatureStore, positions: Sequence[int]) -> Origin:
-    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
-    return {
-        "store": str(store.location),
-        "state": store.state_of_first(len(store)),
-        "runs": [[int(run[0]), int(run[-1]) + 1] for run in runs],
-    }
 
 
 class Originals:
@@ -44,7 +35,7 @@ class Originals:
         self.stores, self._places, self._hashes, self.memory = stores, places, hashes, memory
         self._edges = offsets_of(list(map(len, stores)))
         self.sizes = np.concatenate([store.sizes for store in stores])[places]
-        self.n_bytes = np.concatenate(list(map(_bytes_of_sets, stores)))[places]
+        self.n_bytes = np.concatenate([store.n_bytes for store in stores])[places]
         self._kept: dict[int, np.ndarray] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,8 +54,8 @@ class Originals:
             raise StoreError(
                 f"The features of {len(lost):,} set(s) of {made.root}, such as "
                 f"{ids.item(lost[0])!r}, have changed or are no longer in "
-                f"{' or '.join(str(store.location) for store in stores)}. Make it again with "
-                "`overwrite=True`, or name the stores that still hold them with `features`."
+                f"{' or '.join(str(store.location) for store in stores)}. Run its job again, or "
+                "name the stores that still hold them with `features`."
             )
         return cls(stores, places, hashes)
 
@@ -100,43 +91,25 @@ class Originals:
 
 
 def _recorded(made: Published, hashes: np.ndarray) -> Iterator[tuple[FeatureStore, np.ndarray]]:
-    origins = made.header.get("origins") or [{"store": made.header.get("store"), "runs": []}]
+    if not (origins := origins_of(made)):
+        raise _no_features(made.root, "and it does not say where they are")
     for origin in origins:
-        store = open_store(_place_now(made.root, origin["store"]))
-        own = np.concatenate([hashes[:0], *(hashes[start:stop] for start, stop in origin["runs"])])
-        is_as_it_was = store.state_of_first(len(own)) == origin.get("state")
+        if not (place := find_anywhere(made.root, origin.get("home"), origin["store"])):
+            raise _no_features(made.root, f"which are no longer at {origin['store']}")
+        store, own = open_store(place), hashes[positions_of(origin)]
         # Sets that it has gained since are of no interest, and get a hash that nothing looks for.
         gained = np.full(max(len(store) - len(own), 0), ~np.uint64(0))
-        yield store, np.append(own, gained) if is_as_it_was else _hash_all(store)
+        yield store, np.append(own, gained) if is_as_it_was(store, origin) else hash_all(store)
 
 
 def _given(given: Any) -> Iterator[tuple[FeatureStore, np.ndarray]]:
     is_one = isinstance(given, str | os.PathLike | Location | FeatureStore)
     for store in map(open_store, [given] if is_one else given):
-        yield store, _hash_all(store)
+        yield store, hash_all(store)
 
 
-def _place_now(root: Location, recorded: str | None) -> Location:
-    """A folder that was moved whole still has the store beside what was made from it."""
-    if recorded:
-        folder, name = os.path.dirname(root.address), os.path.basename(recorded)
-        for place in map(Location.of, (recorded, os.path.join(folder, name))):
-            if place.zarr_mark():
-                return place
-    where = f"which are no longer at {recorded}" if recorded else "and does not say where they are"
-    raise StoreError(
+def _no_features(root: Location, where: str) -> StoreError:
+    return StoreError(
         f"Reranking needs the features that {root} was made from, {where}. Name their store with "
         "`features`."
     )
-
-
-def _hash_all(store: FeatureStore) -> np.ndarray:
-    log.info(f"Checking that {store.location} still holds the same features.")
-    blocks = group_into_blocks((_bytes_of_sets(store), _BYTES_HASHED_AT_ONCE))
-    return np.concatenate(
-        [hash_sets(store.read(sets.start, sets.stop), store.sizes[sets]) for sets in blocks]
-    )
-
-
-def _bytes_of_sets(store: FeatureStore) -> np.ndarray:
-    return store.sizes * store.dimension * store.dtype.itemsize

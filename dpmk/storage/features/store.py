@@ -73,6 +73,11 @@ class FeatureStore(Sets):
     def groups(self) -> np.ndarray | None:
         return self.column("groups")
 
+    @property
+    def n_bytes(self) -> np.ndarray:
+        """Of each set's features."""
+        return self.sizes * self.dimension * self.dtype.itemsize
+
     def name(self, position: int) -> str:
         return f"set {self.ids.item(position)!r} of {self.location}"
 

@@ -4,6 +4,7 @@ Sets are appended in place. Meanwhile the header's `writing` holds `whole_sets`,
 readers are shown, and `saved_sets`, from where the same `job` may go on.
 """
 
+import itertools
 import logging
 import time
 import uuid
@@ -16,6 +17,7 @@ import numpy as np
 from dpmk.blocks import offsets_of
 from dpmk.columns import COLUMNS, is_blank, register_ids
 from dpmk.errors import DpmkError, InputError, StoreError
+from dpmk.progress import Progress
 from dpmk.pyramid.feature_set import Carried, extras_of
 from dpmk.pyramid.sets import (
     carried_by,
@@ -23,8 +25,17 @@ from dpmk.pyramid.sets import (
     check_dimension,
     first_non_finite_row,
 )
+from dpmk.storage.features.editing import Edit, write_edit
 from dpmk.storage.features.extraction import Extraction, check_same_extraction, record_carried
-from dpmk.storage.features.layouts import ARRAYS, PER_FEATURE, array_lengths, open_store
+from dpmk.storage.features.layouts import (
+    ARRAYS,
+    PER_FEATURE,
+    array_lengths,
+    open_first_sets,
+    open_store,
+)
+from dpmk.storage.features.ledger import MEMBER as LEDGER
+from dpmk.storage.features.ledger import Ledger
 from dpmk.storage.files.arrays import METADATA, open_array
 from dpmk.storage.files.growing import GrowingArray, exactly_as
 from dpmk.storage.files.location import Location, PathLike, remove_all
@@ -90,13 +101,24 @@ class FeatureWriter:
         self.n_sets = self._n_saved = self._n_at_start = max(self._n_saved, self.n_whole)
         self._arrays: dict[str, GrowingArray] = {}
         self._dimension = 0
+        self._edit: tuple[Edit, Progress] | None = None
+        self._next_id = self._first_next_id = header.get("next_id")
+        self._ledgers = [header["manifest"][LEDGER]] if LEDGER in header.get("manifest", ()) else []
+        self.old_ledger = Ledger.read(self.root, self._ledgers) if self._ledgers else None
+        self._saved_ledgers = writing.get("ledgers", []) if self.n_sets > self.n_whole else []
+        self.saved_ledger = Ledger.read(self.root, self._saved_ledgers)
+        """Of the files that a killed run of this job had read."""
+        self.news = Ledger()
+        """Of the files whose sets were added since the last checkpoint."""
+        self.ledger: Ledger | None = None
+        """To be committed in place of the old one."""
         self._save()  # before anything that an old checkpoint counts on is cut away
         if self.n_sets:
             self._reopen()
         else:
             self._start()
         self.ids = {id_: position for position, id_ in enumerate(self.column("ids"))}
-        """The position of each set that has an id."""
+        """The position of each set that has an id. One that was added again has the later."""
 
     def _start(self) -> None:
         remove_all([self._publication.draft / name for name in ARRAYS])
@@ -168,8 +190,12 @@ class FeatureWriter:
         features: np.ndarray,
         sizes: Sequence[int] | np.ndarray,
         columns: Mapping[str, np.ndarray],
+        may_repeat: bool = False,
     ) -> None:
-        """Add sets whose features lie end to end, with their ids, labels and groups."""
+        """Add sets whose features lie end to end, with their ids, labels and groups.
+
+        If ids `may_repeat`, an `edit` must drop the earlier sets.
+        """
         offsets = offsets_of(np.asarray(sizes))
 
         def name(row: int) -> tuple[str, int]:
@@ -187,14 +213,22 @@ class FeatureWriter:
         if len(features):
             self._add_features(np.asarray(features), name(0)[0])
             self._add_extras(features, name(0)[0])
+        if "ids" in columns or self._next_id is None:
+            self._next_id = None
+        else:  # the ids were positions until sets were removed, and none is used again
+            columns = {**columns, "ids": self._next_id + np.arange(len(sizes))}
+            self._next_id += len(sizes)
         for column in COLUMNS:
-            self._add_column(column, columns.get(column), len(sizes))
+            self._add_column(column, columns.get(column), len(sizes), may_repeat)
         self._arrays["offsets"].extend(self._n_features + offsets[1:])
         self._n_features += len(features)
         self.n_sets += len(sizes)
         if self._job is not None and self._n_features and time.monotonic() > self._next_checkpoint:
             self._flush()
             self._n_saved = self.n_sets
+            if self.news.files:
+                self._saved_ledgers = [*self._saved_ledgers, self.news.write(self.root)]
+                self.news = Ledger()
             self._save()
 
     def _add_features(self, features: np.ndarray, name: str) -> None:
@@ -241,7 +275,9 @@ class FeatureWriter:
         self._arrays.pop(_NARROW).location.remove()
         return True
 
-    def _add_column(self, name: str, values: np.ndarray | None, count: int) -> None:
+    def _add_column(
+        self, name: str, values: np.ndarray | None, count: int, may_repeat: bool
+    ) -> None:
         if name not in self._arrays:
             if values is None or (values.dtype.kind == "O" and is_blank(values).all()):
                 return
@@ -264,8 +300,15 @@ class FeatureWriter:
         if name == "ids":
             for place in np.flatnonzero(is_blank(cast)):
                 raise InputError(f"The new set {self.n_sets - self._n_at_start + place} has no id.")
-            register_ids(cast.tolist(), self.ids, self.root)
+            if may_repeat:
+                self.ids.update(zip(cast.tolist(), itertools.count(self.n_sets)))
+            else:
+                register_ids(cast.tolist(), self.ids, self.root)
         array.extend(cast)
+
+    def edit(self, edit: Edit, progress: Progress) -> None:
+        """Have the commit choose among the sets so far."""
+        self._edit = edit, progress
 
     def commit(self) -> None:
         if not self.n_sets:
@@ -277,10 +320,16 @@ class FeatureWriter:
         self._flush()
         for name, array in self._arrays.items():
             self._publication.manifest[name] = layout_entry(open_array(array.location))
+        if self._edit:
+            self._lineage = uuid.uuid4().hex
+            write_edit(self._publication, open_first_sets(self.root, self.n_sets), *self._edit)
+        for blob in [self.ledger.write(self.root)] if self.ledger else self._ledgers:
+            self._publication.manifest[LEDGER] = blob
         if self.extraction is not None and self.carried:
             self.extraction = record_carried(self.extraction, self.carried)
         # The manifest has no checksum of the sets, so the writer's name tells generations apart.
         written = {"lineage": self._lineage, "writer": self._publication.ticket.name}
+        written |= {} if self._next_id is None else {"next_id": self._next_id}
         self._publication.commit(extraction=self.extraction, writing=None, **written)
 
     def abandon(self, may_undo: bool) -> None:
@@ -291,6 +340,9 @@ class FeatureWriter:
         elif may_undo and self.n_whole and (read_header(self.root) or {}).get("writing"):
             self._publication.ticket.check()
             self.n_sets, self.extraction = self.n_whole, self._first_extraction
+            self._edit, self.ledger, self._next_id = None, None, self._first_next_id
+            self._publication.use_draft("")
+            self._publication.manifest.clear()
             self._reopen()
             self.commit()
 
@@ -300,6 +352,7 @@ class FeatureWriter:
 
     def _save(self) -> None:
         writing = {"whole_sets": self.n_whole, "saved_sets": self._n_saved, "job": self._job}
+        writing["ledgers"] = self._saved_ledgers
         if self._is_in_place:
             self._publication.note(
                 extraction=self.extraction, writing=writing, lineage=self._lineage

@@ -25,14 +25,14 @@ class Kind(NamedTuple):
 _JOB = Kind(
     (
         *("gram", "neighbours", "scores", *COLUMNS, *(f"column_{name}" for name in COLUMNS)),
-        *("grids", "signatures", "means", "sets", "candidates", "plans", "progress"),
+        *("grids", "signatures", "means", "sets", "candidates", "spares", "plans", "progress"),
     ),
     "Run its `compute_gram` again to resume.",
     "Run its `compute_gram` again to mend it.",
 )
 STORE_KINDS = {
     "features": Kind(
-        ("features", "features.narrow", "offsets", *EXTRAS, *COLUMNS),
+        ("features", "features.narrow", "offsets", "ledger", *EXTRAS, *COLUMNS),
         "If `ingest_files` was cut off, run it again with `append=True`.",
         "Write it again with `overwrite=True`.",
     ),

@@ -65,6 +65,11 @@ class Publication:
         others = set((self.root / DRAFTS).names()) - {name}
         remove_all([self.root / f"{DRAFTS}/{other}" for other in others])
 
+    def use_own_draft(self) -> None:
+        """For arrays that are made from those in place, even in a first version."""
+        self.is_first = False
+        self.use_draft(self.ticket.name)
+
     def write(self, name: str, values: np.ndarray | None, dimensions: Any = None) -> None:
         """Add a small array, unless it is None."""
         if values is not None:
@@ -106,25 +111,34 @@ class Publication:
 
 @contextmanager
 def publishing(
-    root: Location, *kinds: str, overwrite: bool = False, update: bool = False, job: str = ""
+    root: Location,
+    *kinds: str,
+    overwrite: bool = False,
+    update: bool = False,
+    job: str = "",
+    adopt: bool = False,
 ) -> Iterator[Publication]:
     """Claim a place for a store of the first kind. The block must end with a commit.
 
     A finished store may be replaced with `overwrite`, or built on with `update`. A `job` names
-    work that a later run can resume. Otherwise an error undoes all that was written.
+    work that a later run can resume. Otherwise an error undoes all that was written. With `adopt`,
+    the place holds a Zarr group that dpmk did not write, and which the commit makes its own.
     """
-    check_place(root, *kinds, overwrite=overwrite, update=update)  # before we leave a lock there
+
+    def check() -> Published | None:
+        return None if adopt else check_place(root, *kinds, overwrite=overwrite, update=update)
+
+    check()  # before we leave a lock there
     with locked(ticket := Ticket(root, job)):
         is_new = not (root / METADATA).exists()
         (root / METADATA).create(header_metadata(root, {"kind": kinds[0], "finished": None}))
-        check_place(root, *kinds, overwrite=overwrite, update=update)  # a rival may have been first
+        check()  # a rival may have been first
         publication = None
         try:
             ticket.hand_in()
             with suppress(DamagedError):
                 settle(ticket)
-            earlier = check_place(root, *kinds, overwrite=overwrite, update=update)
-            publication = Publication(ticket, kinds[0], earlier, overwrite)
+            publication = Publication(ticket, kinds[0], check(), overwrite)
             if not job:
                 publication.use_draft(ticket.name)
             yield publication

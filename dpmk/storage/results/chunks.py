@@ -1,6 +1,9 @@
 """The chunks of a Gram matrix: writing them, reading them, and knowing which are done."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +40,26 @@ class GramChunks:
             raise DamagedError(f"{file} is incomplete.")
         return values
 
+    def select(
+        self, rows: np.ndarray, columns: np.ndarray, dtype: Any = np.float32, each: Callable = map
+    ) -> np.ndarray:
+        """Any rows and columns. `each` maps the work over the chunks."""
+        matrix, side = np.empty((len(rows), len(columns)), dtype), self.plan.chunk
+
+        def copy(pair: tuple[tuple, tuple]) -> None:
+            (row, from_rows, to_rows), (column, from_columns, to_columns) = pair
+            if not isinstance(to_rows, slice) and not isinstance(to_columns, slice):
+                to_rows = to_rows[:, None]
+            values = self.read(row, column)[from_rows]
+            is_run = isinstance(from_columns, slice)
+            values = (
+                values[:, from_columns] if is_run else values.take(from_columns, 1, mode="clip")
+            )
+            matrix[to_rows, to_columns] = values
+
+        list(each(copy, product(_by_chunk(rows, side), _by_chunk(columns, side))))
+        return matrix
+
     def intact(self, journal: Journal) -> np.ndarray:
         """Which chunks exist, and were not marked by a writer to be computed again."""
         intact = np.zeros(self.plan.chunk_grid, bool)
@@ -66,3 +89,15 @@ class GramChunks:
 
     def _file(self, row: int, column: int) -> Location:
         return self.array / f"c/{row}/{column}"
+
+
+def _by_chunk(positions: np.ndarray, side: int) -> Iterator[tuple[int, Any, Any]]:
+    """Each chunk that holds some positions, where they are in it, and where they go."""
+    order = np.argsort(positions // side, kind="stable")
+    chunks, starts = np.unique(positions[order] // side, return_index=True)
+    for chunk, places in zip(chunks, np.split(order, starts[1:]), strict=False):
+        yield int(chunk), _as_slice(positions[places] % side), _as_slice(places)
+
+
+def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices

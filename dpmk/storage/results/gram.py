@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -52,16 +51,8 @@ class Gram(Result):
 
     def _read(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
         rows, columns = map(chosen_positions, (rows, columns), self.shape)
-        matrix, side = np.empty((len(rows), len(columns)), dtype), self.plan.chunk
-
-        def copy(pair: tuple[tuple, tuple]) -> None:
-            (row, from_rows, to_rows), (column, from_columns, to_columns) = pair
-            if not isinstance(to_rows, slice) and not isinstance(to_columns, slice):
-                to_rows = to_rows[:, None]
-            matrix[to_rows, to_columns] = self.chunks.read(row, column)[from_rows][:, from_columns]
-
         with self.published.reading(), ThreadPoolExecutor() as pool:
-            list(pool.map(copy, product(_by_chunk(rows, side), _by_chunk(columns, side))))
+            matrix = self.chunks.select(rows, columns, dtype, pool.map)
         self.published.latest()  # a replacement's values must not pass for this matrix's
         return matrix
 
@@ -85,21 +76,17 @@ def chosen_positions(selection: Any, length: int) -> np.ndarray:
         raise InputError(f"Cannot select from {length} sets: {error}") from error
 
 
-def _by_chunk(positions: np.ndarray, side: int) -> Iterator[tuple[int, Any, Any]]:
-    """Each chunk that holds some positions, where they are in it, and where they go."""
-    order = np.argsort(positions // side, kind="stable")
-    chunks, starts = np.unique(positions[order] // side, return_index=True)
-    for chunk, places in zip(chunks, np.split(order, starts[1:]), strict=False):
-        yield int(chunk), _as_slice(positions[places] % side), _as_slice(places)
-
-
-def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
-    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
-
-
 def open_gram(path: "PathLike | Gram") -> Gram:
-    """Open a finished matrix. An unfinished or damaged one is refused."""
-    return path if isinstance(path, Gram) else open_published(path, _whole_gram, "gram")
+    """Open a finished matrix. An unfinished or damaged one is refused, and a stale one warns."""
+    if not isinstance(path, Gram):
+        (path := open_published(path, _whole_gram, "gram")).note_if_stale()
+    return path
+
+
+def up_to_date_gram(path: "PathLike | Gram") -> Gram:
+    gram = path if isinstance(path, Gram) else open_published(path, _whole_gram, "gram")
+    gram.check_up_to_date()
+    return gram
 
 
 def _whole_gram(published: Published) -> Gram:

@@ -62,6 +62,17 @@ class Plan:
         return min(self.candidates or self.top_k or 0, self.n_columns - self.is_square)
 
     @property
+    def n_ranked(self) -> int:
+        """Those, and a few spare ones."""
+        return min(self.n_kept + 4 + self.n_kept // 8, self.n_columns - self.is_square) * bool(
+            self.top_k
+        )
+
+    @property
+    def n_pairs(self) -> int:
+        return self.n_rows * (self.n_columns + self.is_mirrored) // (1 + self.is_mirrored)
+
+    @property
     def chunk_grid(self) -> tuple[int, int]:
         return -(-self.n_rows // self.chunk), -(-self.n_columns // self.chunk)
 

@@ -18,6 +18,10 @@ CANDIDATES = "candidates/positions", "candidates/scores"
 """What the tiles found, where an exact measure then chose the neighbours among them."""
 
 
+SPARES = "spares/positions", "spares/scores"
+"""The next best of those, which move up when sets are removed. -1 marks a place that is empty."""
+
+
 class Neighbours(Result):
     """Each set's best neighbours: `positions` and `scores` (n, k), best first, itself left out.
 
@@ -50,8 +54,10 @@ class Neighbours(Result):
 
 
 def open_neighbours(path: "PathLike | Neighbours") -> Neighbours:
-    """Open a finished top-k result. An unfinished or damaged one is refused."""
-    return path if isinstance(path, Neighbours) else open_published(path, Neighbours, "neighbours")
+    """Open a finished top-k result. An unfinished or damaged one is refused; a stale one warns."""
+    if not isinstance(path, Neighbours):
+        (path := open_published(path, Neighbours, "neighbours")).note_if_stale()
+    return path
 
 
 def write_checkpoint(
@@ -63,8 +69,9 @@ def write_checkpoint(
 
 def read_checkpoint(journal: Journal, plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     content = read_chunk(journal.note("done", plan.digest))[0]
-    shape = plan.n_rows, max(plan.n_kept, 1)
-    positions, scores, done = np.split(content.copy(), 4 * shape[0] * shape[1] * np.array([1, 2]))
+    n_bytes = (len(content) - np.prod(plan.chunk_grid)) // 2
+    positions, scores, done = np.split(content.copy(), [n_bytes, 2 * n_bytes])
+    shape = plan.n_rows, -1
     return (
         positions.view(np.int32).reshape(shape),
         scores.view(np.float32).reshape(shape),

@@ -1,0 +1,94 @@
+"""One run of an ingest: compare the files with the store, and write what is new."""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from dpmk.ingest.appending import Appender
+from dpmk.ingest.checking import SetChecker
+from dpmk.ingest.comparing import Comparison, Stored
+from dpmk.ingest.findings import Finding, FoundSet
+from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.syncing import Changes, Sync
+from dpmk.progress import Progress
+from dpmk.storage.features.extraction import Extraction, check_same_extraction
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.store import FeatureStore
+from dpmk.storage.features.writer import FeatureWriter
+from dpmk.storage.files.location import Location
+from dpmk.storage.publishing.publication import check_place
+
+
+@dataclass
+class Run:
+    files: list[SourceFile]
+    checker: SetChecker
+    sync: bool
+    read: Callable[[list[SourceFile]], Generator[tuple[SourceFile, Finding]]]
+    folders: set[str] = field(default_factory=set)
+    """The sources that were given whole."""
+    notes: list[str] = field(default_factory=list)
+    changes = Changes([])
+    n_read = n_known = 0
+
+    def write(
+        self, writer: FeatureWriter, record: Extraction, options: dict[str, Any], progress: Progress
+    ) -> None:
+        """`options` are those that the next sync of these sources will start from."""
+        self.checker.expect(writer.extraction)
+        self.checker.extras.expect_stored(writer.carried, is_finished=bool(writer.n_whole))
+        found = Comparison(Stored.of_writer(writer), self.checker, self.sync)
+        writer.record(record, "the sources")
+        if sync := self._compare(found, Appender(writer, found).add_all):
+            if edit := sync.edit(writer):
+                writer.edit(edit, progress)
+            if record := writer.extraction or {}:
+                roots = [root for root in record["sources"] if root not in sync.moved_roots]
+                writer.extraction = {**record, "sources": roots}
+        writer.ledger = ledger = found.ledger(
+            set(map(str, writer.ids)) - (sync.gone if sync else set())
+        )
+        ledger.options |= {file.root: options for file in self.files}
+        for root in sync.moved_roots if sync else ():
+            ledger.options.pop(root, None)
+
+    def rehearse(self, root: Location, record: Extraction) -> FeatureStore | None:
+        """Find what a sync would do, and write nothing. Gives the store, if there is one."""
+        published = check_place(root, "features", update=True)
+        if store := open_store(root) if published and published.is_finished else None:
+            check_same_extraction(record, store.extraction, "the sources", root)
+            self.checker.expect(store.extraction)
+            self.checker.extras.expect_stored((store.n_coordinates, store.is_weighted), True)
+        self._compare(Comparison(Stored.of_store(store), self.checker, True), _drop)
+        return store
+
+    def _compare(
+        self, found: Comparison, take: Callable[[Iterable[FoundSet]], None]
+    ) -> Sync | None:
+        unread, stored = found.unread(self.files), found.stored
+        with closing(self.read(unread)) as findings:
+            take(found.new_sets(self.checker.accept(findings)))
+        self.n_read = len(unread)
+        self.n_known = len(found.paths.keys() & stored.places.keys() - found.rewritten)
+        if self.sync:
+            sync = Sync(found, self.files, self.folders)
+            self.changes, self.notes = sync.changes(), list(sync.notes())
+            return sync
+        self.changes = Changes([one for one in found.paths if one not in stored.places])
+        if relabelled := [one for one in stored.places if _is_relabelled(found, one)]:
+            self.notes.append(
+                f"{len(relabelled):,} stored set(s), such as {relabelled[0]!r}, keep their old "
+                "labels and groups. To change those, give `sync=True`."
+            )
+        return None
+
+
+def _drop(sets: Iterable[FoundSet]) -> None:
+    for _ in sets:
+        pass
+
+
+def _is_relabelled(found: Comparison, set_id: str) -> bool:
+    pairs = zip(found.namings.get(set_id, ("", "")), found.stored.naming(set_id), strict=True)
+    return any(new and new != old for new, old in pairs)
