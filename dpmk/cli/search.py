@@ -78,7 +78,8 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
     fields = {
         "Index": index.location,
         "Kernel": sizes["kernel"],
-        "Sets": f"{len(index):,} ({index.n_added:,} added, {index.n_removed:,} removed)",
+        "Sets": f"{len(index):,} ({index.n_added:,} added)",
+        "Removed": f"{index.n_removed:,}" if index.n_removed else None,
         "Hashing": f"{index.n_bits:,} bits; {quality}" if index.n_bits else "none",
         "Time": duration(seconds),
     }

@@ -26,7 +26,9 @@ class Appender:
         for found in sets:
             size = found.features.nbytes
             if size and (found.features.dtype != dtype or size > BATCH_BYTES):
-                self._add(batch)  # joining could round one dtype to another, or copy a giant
+                self._add(
+                    batch, is_all=False
+                )  # joining could round one dtype to another, or copy a giant
                 n_bytes, dtype = 0, found.features.dtype
             batch.append(found)
             n_bytes += size
@@ -36,8 +38,8 @@ class Appender:
         self._add(batch)
         self._check_outcome()
 
-    def _add(self, batch: list[FoundSet]) -> None:
-        """Write a batch, and empty it."""
+    def _add(self, batch: list[FoundSet], is_all: bool = True) -> None:
+        """Write a batch, and empty it. A checkpoint may vouch for files only if no set waits."""
         if not batch:
             return
         writer, extras, sync = self._writer, self._checker.extras, self._comparison.sync
@@ -54,7 +56,7 @@ class Appender:
             vars(self._comparison.stored).pop("sets", None)  # it may have an array that is gone
         arrays = [extras.conform(found.features) for found in batch]
         dimension = self._checker.dimension or max(array.shape[1] for array in arrays)
-        writer.news.files |= self._comparison.take_finished()
+        writer.news.files |= self._comparison.take_finished() if is_all else {}
         writer.add(join_sets(arrays, dimension), [len(a) for a in arrays], columns, may_repeat=sync)
         while batch:
             batch.pop().features = RELEASED

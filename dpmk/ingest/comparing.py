@@ -143,6 +143,8 @@ class Comparison:
                 self.read[file.path], last = FileRecord(file.root, [], []), file
             self.read[file.path].sets.append(found.as_read)
             self._claim(file, found)
+            if found.id == file.id:  # so it has no other set
+                self._finish(file)
             if self._is_new(file, found):
                 yield found
             else:
@@ -150,7 +152,7 @@ class Comparison:
         self._finish(last)
 
     def take_finished(self) -> dict[str, FileRecord]:
-        """The files whose sets have all been yielded since the last call."""
+        """The files whose sets have all been yielded since the last call, the latest included."""
         finished, self._finished = self._finished, []
         return {path: self.read[path] for path in finished}
 
@@ -169,13 +171,19 @@ class Comparison:
 
     def _record_of(self, file: SourceFile) -> FileRecord | None:
         record, places = self.stored.ledger.files.get(file.path), self.stored.places
-        is_same = record and record.stamp == self._stamp(file) and record.root == file.root
-        return (
-            record if record and is_same and all(row[0] in places for row in record.sets) else None
-        )
+        if (
+            not record
+            or record.root != file.root
+            or any(row[0] not in places for row in record.sets)
+        ):
+            return None
+        # An append's options may be meant for the new files alone.
+        is_one_set = not self.sync and [row[0] for row in record.sets] == [file.id]
+        compared = slice(-1 if is_one_set else None)
+        return record if record.stamp[compared] == self._stamp(file)[compared] else None
 
     def _finish(self, file: SourceFile | None) -> None:
-        if file and file.path not in self.checker.incomplete:
+        if file and file.path not in self.checker.incomplete and not self.read[file.path].stamp:
             self.read[file.path].stamp.extend(self._stamp(file))
             self._finished.append(file.path)
 

@@ -17,7 +17,6 @@ from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import request_of
-from dpmk.pyramid.signing.partitions import partition
 from dpmk.search.calibration import Calibration, calibrate
 from dpmk.search.containment import draw_probe
 from dpmk.search.hamming import NO_LIST, file_codes
@@ -136,12 +135,10 @@ def _add_blobs(
 ) -> np.ndarray:
     """List the blobs of all partitions, writing those that are new. Gives the store's hashes."""
     store, earlier, n_others = layout.store, layout.index, len(layout.others)
-    partitions = [
-        sets[part.start : part.stop]
-        for sets in layout.stretches
-        for part in partition(store.sizes[sets], recipe.grids)
-    ]
-    work = Indexer.of(publication.root, recipe, earlier)
+    partitions, work = (
+        layout.partitions(recipe.grids),
+        Indexer.of(publication.root, recipe, earlier),
+    )
     hashes, blobs = in_order(map_partitions(cluster, store, partitions, work, "indexing", progress))
     starts = [layout.places[n_others + sets.start] for sets in partitions]
     by_start = dict(zip(starts, blobs, strict=True))

@@ -6,11 +6,14 @@ any more go to the end, so growth moves no set.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from dpmk.columns import COLUMNS, are_positions, as_column, as_text, register_ids
 from dpmk.errors import StoreError
+from dpmk.pyramid.grids.base import Grids
+from dpmk.pyramid.signing.partitions import partition
 from dpmk.storage.features.origins import (
     Origin,
     earlier_places,
@@ -71,12 +74,22 @@ class Layout:
         """In the new version, of the other stores' sets and then of this one's."""
         return self._order.argsort()
 
-    @property
-    def stretches(self) -> list[range]:
-        """The runs of the store's sets that lie side by side in the new version."""
-        own = self.places[len(self.others) :]
-        edges = [0, *np.flatnonzero(np.diff(own) != 1) + 1, len(own)]
-        return list(map(range, edges, edges[1:]))
+    def partitions(self, grids: Grids) -> list[range]:
+        """Of the store's sets. Growth keeps the old ones, so that an open index can go on."""
+        sizes, own = self.store.sizes, self.places[len(self.others) :]
+        edges, kept = {0, *(np.flatnonzero(np.diff(own) != 1) + 1).tolist(), len(own)}, []
+        if self.index and np.array_equal(
+            self.index.columns["sizes"][self.held], grids.capped_sizes(sizes[: len(self.held)])
+        ):
+            owners = self.index.signatures.partition_of(self.held)
+            cuts = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+            kept = list(map(range, cuts, cuts[1:]))
+            edges = {len(self.held), *(edge for edge in edges if edge >= len(self.held))}
+        return kept + [
+            range(start + part.start, start + part.stop)
+            for start, stop in pairwise(sorted(edges))
+            for part in partition(sizes[start:stop], grids)
+        ]
 
     def joined(self, name: str, own: np.ndarray | None) -> np.ndarray | None:
         """A column of the new version, given its values for the store's sets."""

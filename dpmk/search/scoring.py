@@ -46,7 +46,8 @@ class Queries(NamedTuple):
 class Scorer:
     def __init__(self, catalogue: Catalogue, metric: Metric | None) -> None:
         self._catalogue, self._grids, self._metric = catalogue, catalogue.recipe.grids, metric
-        self._tables: dict[str, np.ndarray] = {}
+        # Growth draws another probe, and an index that is open must not need the old one's blobs.
+        self._tables = {"chances": catalogue.chances} if catalogue.recipe.probe else {}
 
     def scores(self, queries: Queries, others: Others, positions: slice | np.ndarray) -> np.ndarray:
         """The queries against the indexed sets at these positions."""

@@ -66,6 +66,10 @@ class Catalogue:
     def usual_size(self) -> float:
         return float(np.median(self.columns["sizes"]))
 
+    @cached_property
+    def chances(self) -> np.ndarray:
+        return self.table("chances")
+
     @classmethod
     def read(cls, published: Published) -> Self:
         columns = published.read_group("catalogue")

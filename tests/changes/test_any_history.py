@@ -101,7 +101,9 @@ def content(result):
 
 def index_content(index):
     catalogue = index._catalogue
-    signatures = [field for part in catalogue.signatures for field in part]
+    signatures = [
+        np.array(field) for part in catalogue.signatures for one in split(part) for field in one
+    ]
     tables = [catalogue.table(name) for name in catalogue.recipe.tables if name == "chances"]
     found = *index.search(QUERIES, 8, "exact"), *index.search(QUERIES, 8, "hash", candidates=99)
     return [values.tolist() for values in (index.ids, index.labels, *signatures, *tables, *found)]

@@ -60,12 +60,15 @@ def test_against_resumes_and_grows_by_rows(cli, out, new):
     assert_matrix(grown.json["out"], rectangle(MORE_SETS + SETS[:2]))
 
 
-def test_against_a_run_that_has_since_grown_needs_overwrite(cli, store, out, new):
+def test_against_a_run_that_has_since_grown_gains_its_columns(cli, store, out, new):
     assert cli(*NEW, "--against", out).code == 0
     dpmk.write_store(store, MORE_SETS, append=True)
     assert cli(*GRAM).code == 0
-    assert_refused(cli(*NEW, "--against", out), "compare against have changed", "--overwrite")
-    again = cli(*NEW, "--against", out, "--overwrite")
+    again = cli(*NEW, "--against", out)
+    assert again.json["pairs_matched"] == 7 * 7
+    other = dpmk.compute_gram("new.zarr", "other.zarr").location
+    refused = cli(*NEW, "--against", other, "--out", again.json["out"])
+    assert_refused(refused, "compare against have changed", "--overwrite")
     assert_matrix(again.json["out"], expected(SETS + MORE_SETS)[N_SETS:])
 
 

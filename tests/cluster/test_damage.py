@@ -67,7 +67,7 @@ def test_corrupt_set_hashes_are_mended_and_hide_no_change(cli, store, out):
     flip_a_bit(out / "sets/hashes/c/0")
     assert len(dpmk.verify(out)) == 1
     dpmk.write_store("changed.zarr", SETS[::-1])
-    assert_refused(cli("gram", "--store", "changed.zarr", "--out", out), "features have changed")
+    assert_refused(cli("gram", "--store", "changed.zarr", "--out", out), "was computed from")
     assert tiles(cli(*GRAM)) == (0, N_TILES)
     assert dpmk.verify(out) == []
 

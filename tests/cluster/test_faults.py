@@ -121,7 +121,7 @@ def test_a_job_that_loses_its_scheduler_says_so_and_resumes(machines, cli):
         (Kill(r"/gram/zarr.json"), 36, 0),
         (Kill(TILE_DONE, 7), 36, 6),
         (Kill(r"/ids/zarr.json"), 36, N_TILES),
-        (Kill(HEADER, 2), 36, N_TILES),
+        (Kill(HEADER, 3), 36, N_TILES),
     ],
     ids=["start", "signatures", "claim", "claimed", "tiles", "ids", "commit"],
 )

@@ -19,7 +19,6 @@ from tests.cluster.jobs import (
     N_TILES,
     OUT,
     SETS,
-    TILE,
     assert_matrix,
     assert_refused,
     contents,
@@ -103,31 +102,34 @@ def test_changed_labels_cost_no_tile(cli, store, out):
     assert dpmk.open_gram(out).labels is None
 
 
-def test_one_value_edited_in_place_is_named_and_needs_overwrite(cli, store, out):
+def test_one_value_edited_in_place_is_noticed(cli, store, out):
     features = zarr.open_array(store / "features", mode="r+")
     row = sum(map(len, SETS[:20]))
     features[row, 0] = np.nextafter(features[row, 0], np.float32(np.inf))
-    assert_refused(cli(*GRAM), "features of set 20", "--overwrite")
-    assert_matrix(out, expected())
+    assert "has other features for 1 set(s), such as 20" in cli("retrieve", "--gram", out).err
+    assert cli(*GRAM).json["pairs_matched"] == len(SETS)
+    assert_matrix(out, expected(dpmk.open_store(store)))
 
     assert tiles(cli(*GRAM, "--overwrite")) == (N_TILES, 0)
     assert_matrix(out, dpmk.DAPMK().fit_transform(dpmk.open_store(store)).astype(np.float32))
 
 
 @pytest.mark.parametrize(
-    ("sets", "change"),
+    ("sets", "n_new"),
     [
-        (SETS[:-1], "had 36 sets and now has 35"),
-        ([SETS[1], SETS[0], *SETS[2:]], "features of set 0"),
-        ([features[:, :3] for features in SETS], "dimension has changed"),
-        ([*SETS[:-1], SETS[-1][:-1], *MORE_SETS], "features of set 35"),
+        (SETS[:-1], 0),
+        ([SETS[1], SETS[0], *SETS[2:]], 0),
+        ([SETS[n] for n in np.random.default_rng(0).permutation(36)], 0),
+        ([*SETS[:-1], SETS[-1][:-1], *MORE_SETS], 8),
+        ([-features for features in SETS], 35),
     ],
-    ids=["fewer", "reordered", "narrower", "changed and grown"],
+    ids=["fewer", "swapped", "shuffled", "changed and grown", "all changed"],
 )
-def test_other_sets_are_never_mixed_with_old_tiles(cli, store, out, sets, change):
+def test_other_sets_are_never_mixed_with_old_tiles(cli, store, out, sets, n_new):
     dpmk.write_store(store, sets, overwrite=True)
-    assert_refused(cli(*GRAM), change, "--overwrite")
-    assert_matrix(out, expected())
+    assert cli(*GRAM).json["sets_added"] == n_new
+    assert_matrix(out, expected(sets))
+    assert dpmk.verify(out) == []
 
 
 @pytest.mark.parametrize(
@@ -165,7 +167,7 @@ def test_growth_computes_only_new_rows_and_columns(cli, store, out):
 
     grown = cli(*GRAM)
     assert tiles(grown) == (11, 10)
-    assert grown.json["signatures_computed"] == 43 - 4 * TILE
+    assert grown.json["signatures_computed"] == 6  # the empty set is known
     assert [chunk.stat().st_ino for chunk in untouched] == written
     assert_matrix(out, expected(SETS + MORE_SETS))
     assert dpmk.verify(out) == []

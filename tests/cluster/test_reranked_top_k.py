@@ -27,7 +27,7 @@ def test_neighbours_are_the_exact_measures_also_against_another_run(store, measu
     assert not dpmk.verify(found.location)
 
     dpmk.write_store(store, SETS[1:], overwrite=True)
-    with pytest.raises(dpmk.StoreError, match="have changed or are no longer"):
+    with pytest.raises(dpmk.StoreError, match="is out of date"):
         dpmk.compute_neighbours(new, "again", against=found, k=3, rerank=measure)
 
 

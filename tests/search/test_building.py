@@ -59,8 +59,8 @@ def test_stores_without_ids_that_grow_in_turn_are_numbered_on(tmp_path):
     ("sets", "ids", "options", "message"),
     [
         (SETS[40:], IDS[39:59], {"append": True}, "share the id 'set 39'"),
-        ([SETS[0] + 1, *SETS[1:]], IDS, {}, "does not start with"),
-        (SETS[:30], IDS[:30], {}, "does not start with"),
+        ([SETS[0] + 1, *SETS[1:]], IDS, {}, "was not made from"),
+        (SETS[:30], IDS[:30], {}, "was not made from"),
         ([np.ones((2, 3))], ["new"], {"append": True}, "dimension 3"),
         ([np.full((2, 6), 1e300)], ["new"], {"append": True}, "too large"),
         (SETS, IDS, {"kernel": dpmk.PMK()}, "another kernel"),

@@ -83,5 +83,5 @@ def test_an_index_that_outgrows_its_trees_gets_new_ones(pages, tmp_path):
     assert grown.grids == first.grids
     store = dpmk.write_store(tmp_path / "s.zarr", pages[4:40], append=True)
     grown, fresh = dpmk.build_index(store), dpmk.build_index(store, tmp_path / "fresh")
-    assert grown.n_added == 36 and grown.grids == fresh.grids and not dpmk.verify(grown.location)
+    assert grown.n_added == 40 and grown.grids == fresh.grids and not dpmk.verify(grown.location)
     assert_array_equal(grown.search(pages[:9], 3), fresh.search(pages[:9], 3))

@@ -122,7 +122,8 @@ def test_the_inverted_file_scans_only_the_near_lists():
     bits = rng.random((50, 256))[np.arange(5000) % 50] + rng.normal(size=(5000, 256)) * 0.2 > 0.5
     codes = np.packbits(bits, axis=1)
     filing = hamming.file_codes(codes[:4500], {})
-    grown = hamming.file_codes(codes, filing)
+    lists = np.append(filing["lists"], [hamming.NO_LIST] * 500)
+    grown = hamming.file_codes(codes, filing | {"lists": lists})
     assert grown["centres"] is filing["centres"]
     statistics = hamming.load_faiss().cvar.indexIVF_stats
     statistics.reset()

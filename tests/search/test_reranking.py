@@ -73,10 +73,11 @@ def test_a_changed_store_is_never_used(index, change, tmp_path):
     else:
         last = [SETS[-1] + 1] * (change == "replaced")
         dpmk.write_store(path, [*SETS[:-1], *last], overwrite=True)
-        with pytest.raises(dpmk.StoreError, match="has changed"):
+        with pytest.raises(dpmk.StaleError):
             index.search(QUERIES, rerank="maxsim")
-    with pytest.raises(dpmk.StoreError, match=r"1 set\(s\).*such as 39.*`overwrite=True`"):
-        dpmk.open_index(index.location).search(QUERIES, 1, rerank="maxsim", candidates=1)
+    with pytest.raises(dpmk.StoreError, match=r"1 set\(s\).*such as 39.*`features`"):
+        stale = dpmk.open_index(index.location, allow_stale=True)
+        stale.search(QUERIES, 1, rerank="maxsim", candidates=1)
 
 
 def test_an_edit_after_the_store_was_opened_is_seen_in_what_is_read(tmp_path):

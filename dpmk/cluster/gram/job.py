@@ -191,8 +191,11 @@ class Job:
         place = origin and find_anywhere(self.out, origin.get("home"), origin["store"])
         if place == self.store.location or _starts(earlier, hash_all(self.store)):
             return
-        known = published.get("sets/hashes")
-        if place or known is None or not has_most_of(self.store, known):
+        if (
+            place
+            or not published.is_finished
+            or not has_most_of(self.store, published.read("sets/hashes"))
+        ):
             name = origin["store"] if origin else "other features"
             raise self._conflict(f"it was computed from {name}")
 
