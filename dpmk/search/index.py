@@ -29,7 +29,6 @@ from dpmk.search.hashed import HashedSearch, fits
 from dpmk.search.scoring import Queries
 from dpmk.storage.features.originals import Originals, Stores
 from dpmk.storage.features.origins import find_beside, origins_of
-from dpmk.storage.features.staleness import Known, check_origin
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import METADATA
 from dpmk.storage.files.location import Location, PathLike, Stamp
@@ -128,12 +127,10 @@ class Index:
         marks = self._checked
         if self._allow_stale or (marks is not None and all(m.stamp() == marks[m] for m in marks)):
             return
-        known = Known._make(map(self._catalogue.columns.get, Known._fields))
-        marks, job = {}, ("build_index", {"out": str(self.location)})
-        for origin in origins_of(self._catalogue.published):
-            if place := find_beside(self.location, origin.get("home"), origin["store"]):
-                marks[place / METADATA] = (place / METADATA).stamp()
-            check_origin(self.location, origin, known, *job)
+        origins = origins_of(self._catalogue.published)
+        places = (find_beside(self.location, own.get("home"), own["store"]) for own in origins)
+        marks = {place / METADATA: (place / METADATA).stamp() for place in places if place}
+        self._catalogue.check_up_to_date()
         self._checked = marks
 
     def open_sets(self, given: Any, progress: Progress = silent) -> Sets:

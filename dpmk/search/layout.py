@@ -36,7 +36,6 @@ class Layout:
     index: Catalogue | None
     held: np.ndarray
     """The positions in the index of the sets that came from the store, in its order then."""
-    is_renumbered: bool = False
 
     @classmethod
     def of(cls, store: FeatureStore, index: Catalogue | None, append: bool) -> "Layout":
@@ -45,8 +44,7 @@ class Layout:
         root, origins = index.published.root, origins_of(index.published)
         places = [_place_of(root, origin) for origin in origins]
         if not append and store.location in places:
-            origin = origins[places.index(store.location)]
-            return cls(store, index, positions_of(origin), bool(origin.get("renumbered")))
+            return cls(store, index, positions_of(origins[places.index(store.location)]))
         held = _first_sets(store, index, append)
         if append or len(held) == len(index):
             return cls(store, index, held)
@@ -141,7 +139,8 @@ class Layout:
 
     @property
     def _numbers_sets(self) -> bool:
-        return bool(len(self.others)) and (self.is_renumbered or are_positions(self.store.ids))
+        has_no_ids = are_positions(self.store.ids) or "next_id" in self.store.header
+        return bool(len(self.others)) and has_no_ids
 
 
 def _place_of(root: Location, origin: Origin) -> Location | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dpmk.blocks import group_into_blocks
 from dpmk.columns import count_values
-from dpmk.errors import ChangedError, DamagedError, DpmkError
+from dpmk.errors import ChangedError, DamagedError, DpmkError, StaleError
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import parameters_from
@@ -27,9 +27,10 @@ from dpmk.storage.publishing.published import Published
 from dpmk.storage.results.chunks import GramChunks
 from dpmk.storage.results.journal import RESULT_KINDS, Journal
 from dpmk.storage.results.neighbours import chunks_done
+from dpmk.storage.results.result import Result
 
 _BYTES_CHECKED_AT_ONCE = 2**26
-_NOT_SHOWN = ("finished", "settling", "version", "state", "metric_digest")
+_NOT_SHOWN = ("finished", "settling", "version", "state", "metric_digest", "n_unmeasured")
 _READERS = {"model": StoredModel.read, "metric": MetricRecord.read, "index": Catalogue.read}
 Check = Callable[[], object]
 
@@ -51,7 +52,20 @@ def describe(path: PathLike) -> dict[str, Any]:
         }
     state = facts.pop("state", "finished" if published.is_finished else "unfinished")
     known = {"path": str(root), "kind": published.kind, "state": state}
+    facts["stale"] = _staleness(published) if published.is_finished else None
     return {**known, "finished": state == "finished", **facts}
+
+
+def _staleness(published: Published) -> str | None:
+    with suppress(DamagedError):
+        try:
+            if published.kind in RESULT_KINDS:
+                Result(published).check_up_to_date()
+            elif published.kind == "index":
+                Catalogue.read(published).check_up_to_date()
+        except StaleError as error:
+            return str(error).partition(". Run its ")[0].removeprefix(f"{published.root} is ")
+    return None
 
 
 def _describe_features(store: FeatureStore) -> dict[str, Any]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.storage.features.origins import origins_of
+from dpmk.storage.features.staleness import Known, check_origin
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.metric import MetricRecord
 from dpmk.storage.publishing.publication import Publication
@@ -77,6 +79,11 @@ class Catalogue:
         probe = next(iter(SignatureStore(published, "probe")), None)
         recipe = Recipe(published.read("grids"), columns.pop("centre"), metric, probe)
         return cls(published, recipe, columns)
+
+    def check_up_to_date(self) -> None:
+        root, known = self.published.root, Known._make(map(self.columns.get, Known._fields))
+        for origin in origins_of(self.published):
+            check_origin(root, origin, known, "build_index", {"out": str(root)})
 
     def table(self, name: str, partitions: slice = slice(None)) -> np.ndarray:
         names = self.published.names(name)[partitions]

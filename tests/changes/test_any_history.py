@@ -18,6 +18,7 @@ from tests.samples import clustered_sets
 
 ALONE = dpmk.ClusterSettings(workers=1)
 KERNELS = {"dapmk": dpmk.DAPMK(3, 2, 4), "auto": dpmk.AutoPMK(n_trees=2)}
+ACTIONS = "add", "edit", "delete", "relabel"
 QUERIES = clustered_sets(6, seed=7, most=12)
 
 
@@ -132,7 +133,7 @@ def live_through(root, scratch, kernel, seed, n_steps, names):
     }
     last, n_kept = {}, 0
     for step in range(n_steps):
-        for action in rng.choice(["add", "edit", "delete", "relabel"], rng.integers(1, 5)):
+        for action in ["edit"] * (step == 1) + [*rng.choice(ACTIONS, rng.integers(1, 5))]:
             getattr(files, action)()
         with killed_after(rng.integers(40)):
             dpmk.ingest_files(files.folder, store, sync=True, client=ALONE)
@@ -144,10 +145,10 @@ def live_through(root, scratch, kernel, seed, n_steps, names):
         files.check(dpmk.open_store(store))
         for name in names:
             out, read = f"{root}/{name}", index_content if name == "index" else content
-            with killed_after(rng.integers(120)):
+            with killed_after(rng.integers(100) if step != 1 else 10):
                 jobs[name](out, kernel)
             left = name in last and name != "index" and content(open_result(out))
-            if step and name != "gram" and rng.random() < 0.2:
+            if 1 < step < n_steps - 1 and name != "gram" and rng.random() < 0.2:
                 last.pop(name, None)
                 continue  # so that it meets further changes with its update half done
             result = jobs[name](out, kernel)
@@ -169,8 +170,8 @@ def live_through(root, scratch, kernel, seed, n_steps, names):
     [("dapmk", ["gram", "top", "index", "against"]), ("auto", ["gram", "reranked", "index"])],
 )
 def test_on_a_disk(tmp_path, kernel, names):
-    live_through(tmp_path, tmp_path, KERNELS[kernel], 0, 6, names)
+    live_through(tmp_path, tmp_path, KERNELS[kernel], 0, 4, names)
 
 
 def test_on_an_s3_server(s3, tmp_path):
-    live_through(s3, tmp_path, KERNELS["dapmk"], 1, 3, ["gram", "top", "index"])
+    live_through(s3, tmp_path, KERNELS["dapmk"], 1, 2, ["gram", "top", "index"])

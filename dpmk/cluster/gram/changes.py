@@ -45,14 +45,16 @@ class Changes:
 
     @cached_property
     def rows_to_match(self) -> np.ndarray:
-        """With all columns. In a square matrix, the mirror image of the new columns serves."""
-        if self.plan.top_k:
-            return np.flatnonzero(self.survivors.is_short)
-        return np.flatnonzero((self.rows < 0) & (not self.plan.is_square))
+        """With all columns. Where the values are mirrored, they are matched as columns instead."""
+        return np.flatnonzero(self._are_rows_unknown & (not self.plan.is_mirrored))
+
+    @cached_property
+    def columns_to_match(self) -> np.ndarray:
+        return np.flatnonzero(self._are_rows_unknown if self.plan.is_mirrored else self.columns < 0)
 
     @property
-    def columns_to_match(self) -> np.ndarray:
-        return np.flatnonzero(self.columns < 0)
+    def _are_rows_unknown(self) -> np.ndarray:
+        return self.survivors.is_short if self.plan.top_k else self.rows < 0
 
     @property
     def n_pairs(self) -> int:
@@ -108,7 +110,7 @@ class Survivors:
         self._bounds[is_whole] = -np.inf
         self._positions, self._scores = changes.new_columns(positions), scores
         n_sure = self._are_sure(self._positions, scores).sum(axis=1)
-        self.is_short = (n_sure < plan.n_kept) & ~is_whole
+        self.is_short = (n_sure < plan.n_kept) & ~is_whole | (changes.rows < 0)
         self._bounds[self.is_short] = -np.inf
 
     def offer_to(self, best: BestNeighbours) -> None:

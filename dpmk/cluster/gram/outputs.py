@@ -87,7 +87,9 @@ class NeighboursOutput(Output):
 
     def __init__(self, workspace: Workspace, survivors: Survivors | None = None) -> None:
         super().__init__(workspace)
-        self.best = BestNeighbours(self._plan.n_rows, max(self._plan.n_ranked, 1))
+        # The columns' lists, if they have their own, follow those of the rows.
+        n_lists = self._plan.n_rows + workspace.ranks_columns * self._plan.n_columns
+        self.best = BestNeighbours(n_lists, workspace.list_length)
         self._survivors, self._next_checkpoint = survivors, 0.0
         if survivors:
             survivors.offer_to(self.best)
@@ -98,7 +100,7 @@ class NeighboursOutput(Output):
             self._done = self._journal.done_before(self._plan)
         if self._done.any() or not self._n_before:  # or its spare neighbours may not be sure
             with suppress(DamagedError):  # there is none, or it is of no use
-                checkpoint = read_checkpoint(self._journal, self._plan)
+                checkpoint = read_checkpoint(self._journal, self._plan, len(self.best.scores))
                 self.best.positions, self.best.scores, self._done = checkpoint
 
     @property
@@ -110,6 +112,10 @@ class NeighboursOutput(Output):
 
     def prepare(self, tile: Tile) -> Tile:
         mirrored = tile.columns if self._plan.is_mirrored else range(0)
+        if self.workspace.ranks_columns:
+            mirrored = range(self._plan.n_rows, len(self.best.scores))[
+                tile.columns.start : tile.columns.stop
+            ]
         return tile._replace(floors=(self.best.floors(tile.rows), self.best.floors(mirrored)))
 
     def accept(self, tile: Tile, result: list[Candidates]) -> None:

@@ -156,7 +156,7 @@ class _Run:
         if changes and not is_in_place and is_sound and changes.can_be_patched:
             update = Update(workspace, changes, self.cluster, self._fill)
         if not workspace.plan.top_k:
-            workspace.patchwork = update.patchwork() if update else None
+            workspace.sources = update.sources() if update else None
             self._fill(matrix := MatrixOutput(workspace))
             return matrix
         survivors = changes.survivors if changes and (is_in_place or update) else None
@@ -172,7 +172,7 @@ class _Run:
         """Compute its tiles. It goes round again if chunks were lost or spoiled meanwhile."""
         workspace, tiling = output.workspace, self._tiling(output.workspace)
         journal, shared = workspace.journal, broadcast(self.cluster, workspace)
-        stage = "copying" if workspace.patchwork else "tiles"
+        stage = "copying" if workspace.sources else "tiles"
         output.resume(self.cluster, shared, self.progress)
         for _ in range(_MOST_ROUNDS):
             damaged, chains = journal.notes("damaged"), tiling.pending(output.done())
@@ -184,7 +184,7 @@ class _Run:
             for tile, result in tiles:
                 output.accept(tile, result)
                 self.progress(stage, n_done := n_done + 1, tiling.n_tiles)
-                if not workspace.patchwork:
+                if not workspace.sources:
                     self.n_tiles, self.n_pairs = (
                         self.n_tiles + 1,
                         self.n_pairs + tiling.n_pairs(tile),

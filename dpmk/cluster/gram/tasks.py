@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpmk.cluster.cache import SharedCache
-from dpmk.cluster.gram.patchwork import Patchwork
+from dpmk.cluster.gram.patchwork import Source, patch_together
 from dpmk.cluster.gram.tiling import Tile
 from dpmk.cluster.known import KnownSets
 from dpmk.cluster.pieces import Piece
@@ -34,7 +34,6 @@ from dpmk.storage.signatures import (
 )
 
 _CACHED_SIGNATURE_BYTES = 96 * 2**20
-_BANDS_COPIED_AT_ONCE = 4  # since each block reads a further row of the old chunks
 
 
 class Signed(NamedTuple):
@@ -75,7 +74,8 @@ class Workspace:
     journal: Journal
     rows: Side
     columns: Side
-    patchwork: Patchwork | None = None
+    sources: list[Source] | None = None  # from which a matrix is copied, in place of matching
+    ranks_columns: bool = False  # as well as the rows, though they are other sets
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -85,6 +85,10 @@ class Workspace:
     @property
     def chunks(self) -> GramChunks:
         return GramChunks(self.journal.root / "gram", self.plan)
+
+    @property
+    def list_length(self) -> int:
+        return (self.plan.top_k if self.ranks_columns else self.plan.n_ranked) or 1
 
     def signatures(self, part: Partition) -> Signatures:
         return self._signatures.get(part.sets, lambda: self.rows.read(part))
@@ -98,27 +102,19 @@ class Workspace:
 
 def _bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np.ndarray]]:
     """The tile's values, a chunk's height at a time. Those on the diagonal stop there."""
-    if workspace.patchwork:
+    if workspace.sources:
+        buffer = np.empty((workspace.plan.chunk, len(tile.columns)), np.float32)
         with suppress(DamagedError):  # then the sets are matched after all
-            yield from _copied_bands(workspace.plan, workspace.patchwork, tile)
+            yield from patch_together(workspace.sources, _spans(workspace.plan, tile), buffer)
             return
     yield from _matched_bands(workspace, tile)
 
 
-def _spans(plan: Plan, rows: range, columns: range, n_chunks: int) -> Iterator[tuple[range, range]]:
-    for start in range(0, len(rows), plan.chunk * n_chunks):
-        own = rows[start : start + plan.chunk * n_chunks]
-        is_on_diagonal = plan.is_mirrored and own.start in columns
-        yield own, range(columns.start, own.stop) if is_on_diagonal else columns
-
-
-def _copied_bands(
-    plan: Plan, patchwork: Patchwork, tile: Tile
-) -> Iterator[tuple[range, np.ndarray]]:
-    for block in _spans(plan, tile.rows, tile.columns, _BANDS_COPIED_AT_ONCE):
-        values = patchwork.values(*block)
-        for rows, columns in _spans(plan, *block, 1):
-            yield rows, values[rows.start - block[0].start :][: len(rows), : len(columns)]
+def _spans(plan: Plan, tile: Tile) -> Iterator[tuple[range, range]]:
+    for start in range(0, len(tile.rows), plan.chunk):
+        rows = tile.rows[start : start + plan.chunk]
+        is_on_diagonal = plan.is_mirrored and rows.start in tile.columns
+        yield rows, range(tile.columns.start, rows.stop) if is_on_diagonal else tile.columns
 
 
 def _matched_bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np.ndarray]]:
@@ -128,7 +124,7 @@ def _matched_bands(workspace: Workspace, tile: Tile) -> Iterator[tuple[range, np
     panels, first = workspace.panels(parts), parts[0].sets.start
     matcher, overhang = Matcher(grids, panels), tile.columns.start - first
     buffer = np.empty((plan.chunk, overhang + len(tile.columns)), np.float32)
-    for rows, columns in _spans(plan, tile.rows, tile.columns, 1):
+    for rows, columns in _spans(plan, tile):
         band = buffer[: len(rows), : overhang + len(columns)]
         for part in overlapping(workspace.rows.partitions, rows):
             out = band[part.sets.start - rows.start : part.sets.stop - rows.start]
@@ -186,7 +182,7 @@ def _write_band(chunks: GramChunks, top: int, left: int, band: np.ndarray) -> li
 def rank_tile(workspace: Workspace, tile: Tile) -> list[Candidates]:
     """The tile's pairs that may be among the best of their row or, mirrored, of their column."""
     plan, first_row, first_column = workspace.plan, tile.rows.start, tile.columns.start
-    k = max(min(plan.n_ranked, max(len(tile.rows), len(tile.columns))), 1)
+    k = min(workspace.list_length, max(len(tile.rows), len(tile.columns)))
     of_rows, of_columns = (BestNeighbours.above(floors, k) for floors in tile.floors)
     for rows, band in _bands(workspace, tile):
         if plan.is_square and rows.start in tile.columns:  # no set meets itself
@@ -194,6 +190,7 @@ def rank_tile(workspace: Workspace, tile: Tile) -> list[Candidates]:
             if plan.is_mirrored:  # and each pair comes once
                 band[:, -len(rows) :][np.triu_indices(len(rows))] = np.nan
         of_rows.offer_tile(band, rows.start - first_row, first_column)
-        if plan.is_mirrored:
+        if len(tile.floors[1]):
             of_columns.offer_mirrored(band, rows.start)
-    return [of_rows.candidates(first_row), of_columns.candidates(first_column)]
+    first_list = first_column + workspace.ranks_columns * plan.n_rows
+    return [of_rows.candidates(first_row), of_columns.candidates(first_list)]

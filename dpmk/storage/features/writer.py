@@ -104,7 +104,7 @@ class FeatureWriter:
         self._edit: tuple[Edit, Progress] | None = None
         self._next_id = self._first_next_id = header.get("next_id")
         self._ledgers = [header["manifest"][LEDGER]] if LEDGER in header.get("manifest", ()) else []
-        self.old_ledger = Ledger.read(self.root, self._ledgers) if self._ledgers else None
+        self.old_ledger = Ledger.read(self.root, self._ledgers if job is not None else [])
         self._saved_ledgers = writing.get("ledgers", []) if self.n_sets > self.n_whole else []
         self.saved_ledger = Ledger.read(self.root, self._saved_ledgers)
         """Of the files that a killed run of this job had read."""

@@ -40,26 +40,6 @@ class GramChunks:
             raise DamagedError(f"{file} is incomplete.")
         return values
 
-    def select(
-        self, rows: np.ndarray, columns: np.ndarray, dtype: Any = np.float32, each: Callable = map
-    ) -> np.ndarray:
-        """Any rows and columns. `each` maps the work over the chunks."""
-        matrix, side = np.empty((len(rows), len(columns)), dtype), self.plan.chunk
-
-        def copy(pair: tuple[tuple, tuple]) -> None:
-            (row, from_rows, to_rows), (column, from_columns, to_columns) = pair
-            if not isinstance(to_rows, slice) and not isinstance(to_columns, slice):
-                to_rows = to_rows[:, None]
-            values = self.read(row, column)[from_rows]
-            is_run = isinstance(from_columns, slice)
-            values = (
-                values[:, from_columns] if is_run else values.take(from_columns, 1, mode="clip")
-            )
-            matrix[to_rows, to_columns] = values
-
-        list(each(copy, product(_by_chunk(rows, side), _by_chunk(columns, side))))
-        return matrix
-
     def intact(self, journal: Journal) -> np.ndarray:
         """Which chunks exist, and were not marked by a writer to be computed again."""
         intact = np.zeros(self.plan.chunk_grid, bool)
@@ -89,6 +69,29 @@ class GramChunks:
 
     def _file(self, row: int, column: int) -> Location:
         return self.array / f"c/{row}/{column}"
+
+
+def copy_cells(
+    read: Callable[[int, int], np.ndarray],
+    side: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
+    each: Callable = map,
+) -> np.ndarray:
+    """Fill `out` with any rows and columns of a chunked matrix. `each` maps over the chunks."""
+
+    def copy(pair: tuple[tuple, tuple]) -> None:
+        (row, from_rows, to_rows), (column, from_columns, to_columns) = pair
+        if not isinstance(to_rows, slice) and not isinstance(to_columns, slice):
+            to_rows = to_rows[:, None]
+        values = read(row, column)[from_rows]
+        is_run = isinstance(from_columns, slice)
+        values = values[:, from_columns] if is_run else values.take(from_columns, 1, mode="clip")
+        out[to_rows, to_columns] = values
+
+    list(each(copy, product(_by_chunk(rows, side), _by_chunk(columns, side))))
+    return out
 
 
 def _by_chunk(positions: np.ndarray, side: int) -> Iterator[tuple[int, Any, Any]]:

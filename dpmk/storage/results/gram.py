@@ -10,7 +10,7 @@ import numpy as np
 from dpmk.errors import DamagedError, InputError
 from dpmk.storage.files.location import PathLike
 from dpmk.storage.publishing.published import Published, open_published
-from dpmk.storage.results.chunks import GramChunks
+from dpmk.storage.results.chunks import GramChunks, copy_cells
 from dpmk.storage.results.journal import RESULT_KINDS, Journal
 from dpmk.storage.results.neighbours import Neighbours
 from dpmk.storage.results.result import Result
@@ -52,7 +52,8 @@ class Gram(Result):
     def _read(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
         rows, columns = map(chosen_positions, (rows, columns), self.shape)
         with self.published.reading(), ThreadPoolExecutor() as pool:
-            matrix = self.chunks.select(rows, columns, dtype, pool.map)
+            matrix = np.empty((len(rows), len(columns)), dtype)
+            copy_cells(self.chunks.read, self.plan.chunk, rows, columns, matrix, pool.map)
         self.published.latest()  # a replacement's values must not pass for this matrix's
         return matrix
 

@@ -64,9 +64,8 @@ class Plan:
     @property
     def n_ranked(self) -> int:
         """Those, and a few spare ones."""
-        return min(self.n_kept + 4 + self.n_kept // 8, self.n_columns - self.is_square) * bool(
-            self.top_k
-        )
+        wanted = self.candidates or self.top_k
+        return min(wanted + 4 + wanted // 8, self.n_columns - self.is_square) if wanted else 0
 
     @property
     def n_pairs(self) -> int:

@@ -67,11 +67,13 @@ def write_checkpoint(
     write_chunk(journal.note("done", plan.digest), positions, scores, done)
 
 
-def read_checkpoint(journal: Journal, plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def read_checkpoint(
+    journal: Journal, plan: Plan, n_lists: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     content = read_chunk(journal.note("done", plan.digest))[0]
     n_bytes = (len(content) - np.prod(plan.chunk_grid)) // 2
     positions, scores, done = np.split(content.copy(), [n_bytes, 2 * n_bytes])
-    shape = plan.n_rows, -1
+    shape = n_lists, -1
     return (
         positions.view(np.int32).reshape(shape),
         scores.view(np.float32).reshape(shape),
@@ -84,5 +86,5 @@ def chunks_done(journal: Journal, plan: Plan) -> np.ndarray:
     if not plan.top_k:
         return GramChunks(journal.root / "gram", plan).done(journal)
     with suppress(DamagedError):
-        return read_checkpoint(journal, plan)[2]
+        return read_checkpoint(journal, plan, plan.n_rows)[2]
     return journal.done_before(plan)
