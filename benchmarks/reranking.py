@@ -3,9 +3,10 @@
     python benchmarks/reranking.py matching STORE.zarr
     python benchmarks/reranking.py precision STORE.zarr
     python benchmarks/reranking.py maxsim PASSAGES.zarr QUERIES.zarr
+    python benchmarks/reranking.py muvera PASSAGES.zarr QUERIES.zarr
     python benchmarks/reranking.py explain SLIDES.zarr PLANTED.npy
 
-`maxsim` needs `muvera-python` and `maxsim-cpu`. PLANTED marks each planted feature of the store.
+`maxsim` needs `maxsim-cpu`, and `muvera` needs `muvera-python`. PLANTED marks each planted feature.
 """
 
 import argparse
@@ -27,7 +28,7 @@ import dpmk
 
 K, N_MATCHING_QUERIES = 10, 25
 _MOST_LIBRARY_COLUMNS = 128  # with far more, maxsim-cpu 0.1.0 gives wrong scores or crashes
-_MOST_MUVERA_VALUES = 2**18  # for each passage: 1 MB, or twelve times its features
+_MUVERA_LIMITS = 2**14, 2**16, 2**18  # float32 values for each passage
 
 
 def timed(work: Callable[[Any], Any], queries: Sequence[Any]) -> tuple[np.ndarray, float]:
@@ -114,35 +115,40 @@ def maxsim(folder: Path, path: str, queries_path: str) -> dict[str, Any]:
         n_candidates = index.search([queries[0]], rerank="maxsim").candidates
         first, (best, numpy_ms) = timed(search, queries)[1], timed(scan, singles)
         (found, ours), library_ms = timed(search, queries), timed(library_scan, singles)[1]
-        half = len(queries) // 2
-        rival = muvera(sets, singles, best, half, n_candidates)
     return {
         **{"candidates": n_candidates, "recall": recall(found, best), "first_pass_ms": first},
         **{"ms": ours, "numpy_ms": numpy_ms, "speedup": numpy_ms / ours},
         "maxsim_cpu": {"ms": library_ms, "columns": narrow[0].shape[1]},
-        "second_half": {"recall": recall(found[half:], best[half:]), "muvera": rival},
     }
 
 
-def muvera(sets: list, queries: list, best: np.ndarray, half: int, count: int) -> dict[str, Any]:
-    """Its settings are chosen on the first queries, and it is scored on the rest."""
+def muvera(folder: Path, path: str, queries_path: str) -> dict[str, Any]:
+    """Each half of the queries is scored with the settings that do best on the other half."""
     from muvera import Muvera
 
-    d, trials = sets[0].shape[1], []
+    store = dpmk.open_store(path)
+    sets, queries = (
+        [own.astype("f4") for own in of] for of in (store, dpmk.open_store(queries_path))
+    )
+    index, d = indexed(store, folder), store.dimension
+    best = index.search(queries, K, rerank="maxsim", candidates=len(store)).positions
+    ours, halves = index.search(queries, K, rerank="maxsim"), np.array_split(range(len(queries)), 2)
+    trials = []
     for repeats, bits, width, fills in product((20, 80), (2, 3, 4, 5, 6), (32, d), (True, False)):
-        if repeats * 2**bits * width > _MOST_MUVERA_VALUES:
+        if (n_values := repeats * 2**bits * width) > _MUVERA_LIMITS[-1]:
             continue
         sketch = ("identity", None) if width == d else ("ams_sketch", width)
         encoder = Muvera(repeats, bits, d, *sketch, fills)
-        codes = np.empty((len(sets), encoder.output_dimension), np.float32)
+        codes = np.empty((len(sets), n_values), np.float32)
         for start in range(0, len(sets), 100):
             codes[start : start + 100] = encoder.encode_documents(sets[start : start + 100])
-        asked = encoder.encode_queries(queries)
-        found, ms = best_of(asked @ codes.T, count), timed(codes.dot, asked[:5])[1]
-        settings = {"repetitions": repeats, "bits": bits, "width": width, "fills": fills}
-        scores = {"recall": recall(found[half:], best[half:]), "ms_for_candidates": ms}
-        trials.append((recall(found[:half], best[:half]), settings | scores))
-    return max(trials, key=lambda trial: trial[0])[1]
+        found = best_of(encoder.encode_queries(queries) @ codes.T, ours.candidates)
+        trials.append((n_values, [recall(found[half], best[half]) for half in halves]))
+    figures = {"dpmk": [recall(ours.positions[half], best[half]) for half in halves]}
+    for limit in _MUVERA_LIMITS:
+        recalls = np.array([own for n_values, own in trials if n_values <= limit])
+        figures[f"up to {limit}"] = recalls[recalls.argmax(axis=0)[::-1], [0, 1]].tolist()
+    return figures
 
 
 def explain(folder: Path, path: str, planted_path: str) -> dict[str, Any]:
@@ -160,7 +166,7 @@ def explain(folder: Path, path: str, planted_path: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (matching, precision, maxsim, explain)}
+    parts = {part.__name__: part for part in (matching, precision, maxsim, muvera, explain)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

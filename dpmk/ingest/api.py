@@ -1,7 +1,8 @@
 """The public functions: files into a store, or into memory as queries."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +15,21 @@ from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import Options
 from dpmk.ingest.reading import read_files
 from dpmk.ingest.run import Run
-from dpmk.ingest.sources import SourceFile, Sources, count_suffixes, find_files, source_paths
+from dpmk.ingest.sources import (
+    SourceFile,
+    Sources,
+    count_suffixes,
+    find_files,
+    known_root,
+    lies_below,
+    source_paths,
+)
 from dpmk.ingest.syncing import Changes
 from dpmk.progress import Progress, silent
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.ledger import MEMBER as LEDGER
-from dpmk.storage.features.ledger import Ledger
+from dpmk.storage.features.ledger import FileRecord, Ledger
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.features.writer import open_writer
 from dpmk.storage.files.location import Location, PathLike
@@ -76,11 +85,10 @@ def ingest_files(
     writing = header.get("writing")
     has_sets = writing is None or writing.get("saved_sets") or writing.get("whole_sets")
     own = header.get("extraction") if has_sets else None
-    earlier = _earlier_options(root, header, sources, is_strict=sync)
-    remembered = given.after(earlier).for_next_sync() if append else None
-    given = given.after(earlier) if sync else given
-
-    files, others, chosen, record = _choose(sources, given, model or own, naming=own is not None)
+    again = _with_earlier_options(given, root, header, sources, is_strict=sync)
+    files, others, chosen, record = _choose(
+        sources, again if sync else given, model or own, own["sources"] if own else None
+    )
     check_same_extraction(record, model, "the sources", like)
     checker = SetChecker(chosen, skip_bad)
     checker.expect(model)
@@ -88,18 +96,13 @@ def ingest_files(
     job = chosen.job(record) | ({"sync": True} if sync and header.get("finished") else {})
     if len(files) == 1 and like is None and not has_sets:
         chosen = replace(chosen, is_only_file=True)
-    run = Run(
-        files,
-        checker,
-        sync,
-        partial(read_files, options=chosen.for_sources(), client=client, progress=progress),
-    )
-    run.folders = set() if chosen.include else {str(path) for path in sources if path.is_dir()}
+    read = partial(read_files, options=chosen.for_sources(), client=client, progress=progress)
+    run = Run(files, checker, sync, read, sources, json.dumps(again.for_next_sync()))
     if dry_run:
         filled = run.rehearse(root, record)
     else:
         with open_writer(root, append=append or sync, overwrite=overwrite, job=job) as writer:
-            run.write(writer, record, remembered or given.for_next_sync(), progress)
+            run.write(writer, record, progress)
         filled = open_store(root)
 
     notes = [*_notes(checker, others, is_partial=run.n_read < len(files) and not sync), *run.notes]
@@ -109,17 +112,31 @@ def ingest_files(
     return IngestResult(filled, *counts, checker.skipped, notes, run.changes, run.n_read)
 
 
-def _earlier_options(root: Location, header: Header, sources: list[Path], is_strict: bool) -> dict:
-    """What these sources were last read with or, if they have moved, the only such record."""
+def _with_earlier_options(
+    given: Options, root: Location, header: Header, sources: list[Path], is_strict: bool
+) -> Options:
+    """Filled from those that the sources' files were read with, here or before they moved."""
     blob = header.get("manifest", {}).get(LEDGER)
-    by_root = Ledger.read(root, [blob]).options if blob else {}
-    roots = [str(path if path.is_dir() else path.parent) for path in sources]
-    found = [by_root[one] for one in roots if one in by_root]
-    if not found and len(by_root) == 1 and is_strict:
-        return next(iter(by_root.values()))
-    if is_strict and any(options != found[0] for options in found):
-        raise InputError("These sources were ingested with different options. Sync one at a time.")
-    return found[0] if found else {}
+    files = Ledger.read(root, [blob]).files if blob else {}
+    folders, named = [str(path) for path in sources if path.is_dir()], set(map(str, sources))
+    roots = {record.root for record in files.values()}
+    ways_to_relate: list[Callable[[str, FileRecord], bool]] = [
+        lambda path, _: path in named or any(lies_below(path, folder) for folder in folders),
+        lambda _, record: record.root in {known_root(path, roots) for path in sources[:1]},
+        lambda path, record: any(
+            os.path.exists(folder + path.removeprefix(record.root)) for folder in folders
+        ),
+    ]
+    for is_related in ways_to_relate:
+        texts = {own.options: None for path, own in files.items() if path and is_related(path, own)}
+        if choices := list(dict.fromkeys(given.after(json.loads(text)) for text in texts)):
+            if is_strict and len(choices) > 1:
+                raise InputError(
+                    "These files were ingested with different options, such as other `labels`. "
+                    "Give options that suit them all, or sync them in turn."
+                )
+            return choices[-1]
+    return given
 
 
 def read_sets(
@@ -136,7 +153,7 @@ def read_sets(
     Each result has `id`, `features`, `label`, `group` and `file`. The features carry the same kinds
     of positions and weights as the store's.
     """
-    files, _, chosen, record = _choose(sources, Options.of(options), extraction, naming=False)
+    files, _, chosen, record = _choose(sources, Options.of(options), extraction, None)
     check_same_extraction(record, extraction, "the queries", name)
     checker = SetChecker(chosen, skip_bad=None)
     checker.expect(extraction)
@@ -170,13 +187,16 @@ def _extraction_of(path: PathLike) -> Extraction:
 
 
 def _choose(
-    sources: Sources, given: Options, like: Extraction | None, naming: bool
+    sources: Sources, given: Options, like: Extraction | None, known: list[str] | None
 ) -> tuple[list[SourceFile], list[SourceFile], Options, dict[str, Any]]:
-    """The files to read and those passed over, the options to read with, and their record."""
-    files, others = find_files(sources, given, like)
+    """The files to read and those passed over, the options to read with, and their record.
+
+    `known` are the folders that gave a store's sets, if these files are to join them.
+    """
+    files, others = find_files(sources, given, like, known or ())
     given.check_sources({file.kind for file in files})
     kind, roots = str(files[0].kind), list(dict.fromkeys(file.root for file in files))
-    chosen = given.filled_from(like, kind, naming)
+    chosen = given.filled_from(like, kind, naming=known is not None)
     return files, others, chosen, chosen.record(kind, roots)
 
 

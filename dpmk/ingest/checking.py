@@ -28,6 +28,8 @@ class SetChecker:
         """The paths of the files that had a set skipped."""
         self.unreadable: set[str] = set()
         """Those of them in which the reader itself found a fault."""
+        self.refused: set[str] = set()
+        """The ids of the other skipped sets."""
         self.notes: dict[str, None] = {}
         self.extras = CommonExtras(options)
         self.labeller = Labeller(options)
@@ -54,6 +56,7 @@ class SetChecker:
                     self._fit(file, finding)
                 except InputError as error:
                     self._refuse(file, str(error))
+                    self.refused.add(finding.id)
                     continue
                 self._padding.watch(file, finding)
                 yield file, finding

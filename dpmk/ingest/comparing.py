@@ -19,13 +19,10 @@ from dpmk.ingest.sources import SourceFile
 from dpmk.pyramid.feature_set import extras_of
 from dpmk.storage.features.layouts import open_first_sets
 from dpmk.storage.features.ledger import MEMBER as LEDGER
-from dpmk.storage.features.ledger import FileRecord, Ledger
+from dpmk.storage.features.ledger import UNKNOWN, FileRecord, Ledger
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.features.writer import FeatureWriter
 from dpmk.storage.files.arrays import digest_of
-
-UNKNOWN = ""
-"""The path of an ingested set that the ledger does not have."""
 
 
 @dataclass
@@ -80,12 +77,10 @@ class Stored:
 
 def _ledger_of(ledger: Ledger | None, ids: list[str], n_whole: int, roots: list[str]) -> Ledger:
     """Sets that `write_store` appended have no file, not even an unknown one."""
-    has_records = bool(ledger and ledger.files)
-    ledger = ledger or Ledger()
-    rows = [[set_id, "", ""] for set_id in ids[n_whole if has_records or not roots else 0 :]]
-    rows += ledger.files.pop(UNKNOWN, FileRecord("", [], [])).sets
-    unknown = FileRecord(roots[0] if len(roots) == 1 else "", [], rows)
-    return Ledger({UNKNOWN: unknown, **ledger.files}, ledger.options)
+    files = ledger.files if ledger else {}
+    unknown = ids[n_whole if files or not roots else 0 :]
+    unknown += [row[0] for row in files.pop(UNKNOWN, FileRecord("", [], [])).sets]
+    return Ledger(Ledger.of_unknown_files(unknown, roots).files | files)
 
 
 def _enter(ledger: Ledger, path: str, record: FileRecord) -> None:
@@ -93,14 +88,19 @@ def _enter(ledger: Ledger, path: str, record: FileRecord) -> None:
     if before := ledger.files.pop(path, None):
         ids = {row[0] for row in record.sets}
         if dropped := [row for row in before.sets if row[0] not in ids]:
-            record = FileRecord(record.root, [], [*record.sets, *dropped])
+            record = record._replace(stamp=[], sets=[*record.sets, *dropped])
     ledger.files[path] = record
 
 
 class Comparison:
     """Without `sync`, a stored set that has changed or moved is refused."""
 
-    def __init__(self, stored: Stored, checker: SetChecker, sync: bool) -> None:
+    def __init__(self, stored: Stored, checker: SetChecker, sync: bool, options: str) -> None:
+        """`options` are those that the next sync will read these files with."""
+        self._next_options = options
+        self._rows = {row[0]: row for record in stored.ledger.files.values() for row in record.sets}
+        self.with_own_labels: list[str] = []
+        """The stored sets that keep a label or a group which their files do not give."""
         self.stored, self.checker, self.sync = stored, checker, sync
         self.owners, self._options = stored.ledger.owners(), checker.options.reading_stamp()
         self.paths: dict[str, str] = {}
@@ -140,7 +140,7 @@ class Comparison:
         for file, found in sets:
             if file is not last:
                 self._finish(last)
-                self.read[file.path], last = FileRecord(file.root, [], []), file
+                self.read[file.path], last = FileRecord(file.root, [], [], self._next_options), file
             self.read[file.path].sets.append(found.as_read)
             self._claim(file, found)
             if found.id == file.id:  # so it has no other set
@@ -159,10 +159,13 @@ class Comparison:
     def ledger(self, ids: Container[str]) -> Ledger:
         """For a store with these ids."""
         files = self.stored.ledger.files
+        for path in files.keys() & set(self.paths.values() if self.sync else ()):
+            files[path] = files[path]._replace(options=self._next_options)
         for path, record in self.read.items():
             if before := files.get(path):
                 rest = [row for row in before.sets if row[0] in ids and row[0] not in self.paths]
                 files[path] = before._replace(sets=rest)
+                record = record if self.sync else record._replace(options=before.options)
             _enter(self.stored.ledger, path, record)
         return self.stored.ledger.only(ids)
 
@@ -190,7 +193,30 @@ class Comparison:
     def _claim(self, file: SourceFile, found: FoundSet) -> None:
         if found.id in self.paths:
             raise namesakes(self.paths[found.id], file.path, found.id, found.id == file.id)
+        if self.sync and found.id in self.stored.places:
+            self._keep_own_labels(found)
         self.paths[found.id], self.namings[found.id] = file.path, (found.label, found.group)
+
+    def _keep_own_labels(self, found: FoundSet) -> None:
+        """A stored label may be from a table or from the user, so it yields only to news."""
+        options, before = self.checker.options, self._rows.get(found.id, [])
+        given = found.label, found.group
+        for place, (name, own) in enumerate(
+            zip(("label", "group"), self.stored.naming(found.id), strict=True), 1
+        ):
+            has_new_pattern = (
+                getattr(options, f"{name}_pattern") and f"{name}_pattern" not in options.reused
+            )
+            has_changed = before[place : place + 1] not in ([], [found.as_read[place]])
+            if not (
+                options.labels
+                or getattr(options, f"{name}_column")
+                or has_new_pattern
+                or has_changed
+            ):
+                setattr(found, name, own or getattr(found, name))
+        if given != (found.label, found.group):
+            self.with_own_labels.append(found.id)
 
     def _is_new(self, file: SourceFile, found: FoundSet) -> bool:
         if (place := self.stored.places.get(found.id)) is None:

@@ -49,16 +49,16 @@ def remove_sets(
         present = {name: own for name in COLUMNS if (own := getattr(opened, name)) is not None}
         columns = {name: column[kept] for name, column in present.items()}
         write_edit(publication, opened, Edit(np.flatnonzero(kept), columns, kept), progress)
+        extraction = opened.extraction
         if blob := opened.header.get("manifest", {}).get(LEDGER):
-            ledger, left = Ledger.read(root, [blob]), set(map(str, columns["ids"].tolist()))
-            publication.manifest[LEDGER] = ledger.only(left).write(root)
-            _note_sources([path for set_id, path in ledger.owners().items() if set_id not in left])
+            before, left = Ledger.read(root, [blob]), set(map(str, columns["ids"].tolist()))
+            publication.manifest[LEDGER] = (ledger := before.only(left)).write(root)
+            extraction = ledger.used(extraction)
+            _note_sources([path for set_id, path in before.owners().items() if set_id not in left])
         next_id = len(opened) if opened.column("ids") is None else opened.header.get("next_id")
         facts = {} if next_id is None else {"next_id": next_id}
         opened.check_unchanged()
-        publication.commit(
-            extraction=opened.extraction, writing=None, lineage=uuid.uuid4().hex, **facts
-        )
+        publication.commit(extraction=extraction, writing=None, lineage=uuid.uuid4().hex, **facts)
     return open_store(root)
 
 
@@ -95,5 +95,5 @@ def _note_sources(paths: list[str]) -> None:
     if left := [path for path in dict.fromkeys(paths) if os.path.exists(path)]:
         log.warning(
             f"{len(left):,} source file(s), such as {left[0]}, still hold removed sets. Take them "
-            "out there too, or the next `sync=True` brings them back."
+            "out there too, or the next `sync` or `append` brings them back."
         )

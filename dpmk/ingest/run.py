@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
 
 from dpmk.ingest.appending import Appender
 from dpmk.ingest.checking import SetChecker
@@ -26,32 +26,23 @@ class Run:
     checker: SetChecker
     sync: bool
     read: Callable[[list[SourceFile]], Generator[tuple[SourceFile, Finding]]]
-    folders: set[str] = field(default_factory=set)
-    """The sources that were given whole."""
+    sources: list[Path]
+    options: str
+    """Those that the next sync of these sources will start from, as JSON."""
     notes: list[str] = field(default_factory=list)
     changes = Changes([])
     n_read = n_known = 0
 
-    def write(
-        self, writer: FeatureWriter, record: Extraction, options: dict[str, Any], progress: Progress
-    ) -> None:
-        """`options` are those that the next sync of these sources will start from."""
+    def write(self, writer: FeatureWriter, record: Extraction, progress: Progress) -> None:
         self.checker.expect(writer.extraction)
         self.checker.extras.expect_stored(writer.carried, is_finished=bool(writer.n_whole))
-        found = Comparison(Stored.of_writer(writer), self.checker, self.sync)
+        found = Comparison(Stored.of_writer(writer), self.checker, self.sync, self.options)
         writer.record(record, "the sources")
-        if sync := self._compare(found, Appender(writer, found).add_all):
-            if edit := sync.edit(writer):
-                writer.edit(edit, progress)
-            if record := writer.extraction or {}:
-                roots = [root for root in record["sources"] if root not in sync.moved_roots]
-                writer.extraction = {**record, "sources": roots}
-        writer.ledger = ledger = found.ledger(
-            set(map(str, writer.ids)) - (sync.gone if sync else set())
-        )
-        ledger.options |= {file.root: options for file in self.files}
-        for root in sync.moved_roots if sync else ():
-            ledger.options.pop(root, None)
+        sync = self._compare(found, Appender(writer, found).add_all)
+        if sync and (edit := sync.edit(writer)):
+            writer.edit(edit, progress)
+        writer.ledger = found.ledger(set(map(str, writer.ids)) - (sync.gone if sync else set()))
+        writer.extraction = writer.ledger.used(writer.extraction)
 
     def rehearse(self, root: Location, record: Extraction) -> FeatureStore | None:
         """Find what a sync would do, and write nothing. Gives the store, if there is one."""
@@ -60,7 +51,7 @@ class Run:
             check_same_extraction(record, store.extraction, "the sources", root)
             self.checker.expect(store.extraction)
             self.checker.extras.expect_stored((store.n_coordinates, store.is_weighted), True)
-        self._compare(Comparison(Stored.of_store(store), self.checker, True), _drop)
+        self._compare(Comparison(Stored.of_store(store), self.checker, True, self.options), _drop)
         return store
 
     def _compare(
@@ -72,7 +63,7 @@ class Run:
         self.n_read = len(unread)
         self.n_known = len(found.paths.keys() & stored.places.keys() - found.rewritten)
         if self.sync:
-            sync = Sync(found, self.files, self.folders)
+            sync = Sync(found, self.files, self.sources)
             self.changes, self.notes = sync.changes(), list(sync.notes())
             return sync
         self.changes = Changes([one for one in found.paths if one not in stored.places])

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -66,19 +66,29 @@ def source_paths(sources: Sources) -> list[Path]:
     return [Path(os.path.abspath(os.path.expanduser(source))) for source in listed]
 
 
+def lies_below(path: str, folder: str) -> bool:
+    return f"{path}{os.sep}".startswith(os.path.join(folder, ""))
+
+
+def known_root(path: Path, roots: Iterable[str]) -> str:
+    """A part of a folder that was ingested before gives the ids and labels that the whole would."""
+    own = str(path if path.is_dir() else path.parent)
+    return max((root for root in roots if root and lies_below(own, root)), key=len, default=own)
+
+
 def find_files(
-    sources: Sources, options: Options, like: Extraction | None
+    sources: Sources, options: Options, like: Extraction | None, roots: Collection[str] = ()
 ) -> tuple[list[SourceFile], list[SourceFile]]:
     """The files to read, and the other files of the source folders."""
     chosen: list[SourceFile] = []
     others: list[SourceFile] = []
     for path in source_paths(sources):
         if path.is_dir():
-            wanted, rest = _choose(path, options, like)
+            wanted, rest = _choose(path, known_root(path, roots), options, like)
             chosen += wanted
             others += rest
         elif path.is_file():
-            chosen.append(_readable(describe_file(str(path), str(path.parent))))
+            chosen.append(_readable(describe_file(str(path), known_root(path, roots))))
         else:
             raise InputError(f"There is no file or folder {path}. Sources must be on a disk.")
     if not chosen:
@@ -89,12 +99,12 @@ def find_files(
 
 
 def _choose(
-    folder: Path, options: Options, like: Extraction | None
+    folder: Path, root: str, options: Options, like: Extraction | None
 ) -> tuple[list[SourceFile], list[SourceFile]]:
     """A folder gives either its images or its feature files: whichever are more."""
     if _is_zarr(folder):
         raise InputError(f"{folder} is a Zarr store already. Give it to `compute_gram` as it is.")
-    files = [describe_file(path, str(folder)) for path in _walk(str(folder), frozenset())]
+    files = [describe_file(path, root) for path in _walk(str(folder), frozenset())]
     files = sorted(files, key=lambda file: [natural_order(part) for part in file.id.split("/")])
     inputs = {options.labels, options.lengths, options.mask}
     glob = (options.include or "*").lower()

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.ingest.comparing import UNKNOWN, Comparison, namesakes
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.comparing import Comparison, namesakes
+from dpmk.ingest.sources import SourceFile, lies_below
 from dpmk.storage.features.editing import Edit
+from dpmk.storage.features.ledger import UNKNOWN
 from dpmk.storage.features.writer import FeatureWriter
 
 
@@ -27,29 +29,28 @@ class Changes:
 
 
 class Sync:
-    """A set is removed only if its source was given, and its file is gone or no longer has it.
+    """A set is removed only if its source was given, and its file is gone or no longer has it."""
 
-    `folders` are the sources that were given whole.
-    """
-
-    def __init__(self, found: Comparison, files: Sequence[SourceFile], folders: set[str]) -> None:
-        self._found, self._stored, self._folders = found, found.stored, folders
+    def __init__(self, found: Comparison, files: Sequence[SourceFile], sources: list[Path]) -> None:
+        self._found, self._stored, self._files = found, found.stored, files
         self._paths, self._roots = {file.path for file in files}, {file.root for file in files}
+        self._folders = [str(path) for path in sources if path.is_dir()]
         self._old_ids = self._stored.ids[: self._stored.n_whole]
-        self.gone = {set_id for set_id in self._unseen if self._is_gone(set_id)}
+        self._unseen = [one for one in self._stored.places if one not in found.paths]
+        self.gone = set(filter(self._is_gone, self._unseen))
         self._check_sources()
-        self._check_labels()
 
     def changes(self) -> Changes:
         found, stored, old = self._found, self._stored, set(self._old_ids)
         rewritten = found.rewritten | set(stored.ids[stored.n_whole :])
         moved = {new: before for new, before in found.moved.items() if before in self.gone}
+        removed = self.gone - set(moved.values())
         return Changes(
             added=[one for one in found.paths if one not in old and one not in moved],
             replaced=[one for one in self._old_ids if one in rewritten and one not in self.gone],
             relabelled=[one for one in self._relabelled if one not in rewritten],
             moved=moved,
-            removed=_in_order(self._old_ids, self.gone - set(moved.values())),
+            removed=[one for one in self._old_ids if one in removed],
         )
 
     def edit(self, writer: FeatureWriter) -> Edit | None:
@@ -61,57 +62,76 @@ class Sync:
         for name, values in zip(("labels", "groups"), zip(*rows, strict=True), strict=True):
             if any(values) or name in writer.columns():
                 columns[name] = np.array(values, object)
-                is_as_written &= name in writer.columns() and not self._is_renamed
+                is_as_written &= name in writer.columns() and not self._relabelled
         if is_as_written:
             return None
-        ids = np.array(list(places), object)
         kept = np.array([one not in self.gone for one in self._old_ids], bool)
-        return Edit(order, {"ids": ids, **columns}, kept)
+        return Edit(order, {"ids": np.array(list(places), object), **columns}, kept)
 
     def notes(self) -> Iterator[str]:
         if left := [one for one in self._unseen if one not in self.gone]:
             yield (
-                f"{len(left):,} stored set(s), such as {left[0]!r}, stay as they are: their files "
-                "were not given or could not be read. `remove_sets` takes them out."
+                f"{len(left):,} stored set(s), such as {left[0]!r}, stay as they are: they were "
+                "skipped, or may be from other files. `remove_sets` takes them out."
+            )
+        if kept := self._found.with_own_labels:
+            yield (
+                f"{len(kept):,} set(s), such as {kept[0]!r}, keep labels or groups that their "
+                "files do not give. If those came from a table, give it with `labels`."
             )
 
     @cached_property
     def moved_roots(self) -> set[str]:
-        """Sources that were not given, but most of whose sets are in those that were."""
+        """Sources whose files are gone, and most of whose sets are in those that were given."""
         found, votes = self._found, Counter[str]()
         for one in found.owners.keys() & self._stored.places.keys():
-            votes[self._root_of(one)] += (
-                1 if one in found.paths and one not in found.rewritten else -1
-            )
-        return {root for root, vote in votes.items() if vote > 0 and root not in self._roots}
-
-    @cached_property
-    def _unseen(self) -> list[str]:
-        return [one for one in self._stored.places if one not in self._found.paths]
+            is_found = one in found.paths and one not in found.rewritten
+            votes[self._root_of(one)] += 1 if is_found else -1
+        roots = {root for root, vote in votes.items() if vote > 0} - self._roots - {""}
+        return {root for root in roots if not (os.path.isdir(root) and os.listdir(root))}
 
     @cached_property
     def _relabelled(self) -> list[str]:
         namings, stored = self._found.namings, self._stored
-        return [one for one in self._old_ids if namings.get(one) not in (None, stored.naming(one))]
+        return [one for one in stored.places if namings.get(one) not in (None, stored.naming(one))]
 
     @cached_property
-    def _is_renamed(self) -> bool:
-        namings, stored = self._found.namings, self._stored
-        return any(namings.get(one) not in (None, stored.naming(one)) for one in stored.places)
+    def _whole_folders(self) -> list[str]:
+        """Those that were given, and those whose files of one kind all were, as by a wildcard."""
+        named = {os.path.dirname(file.path): file.suffix for file in self._files}
+        inputs, whole = {*self._paths, self._found.checker.options.labels}, []
+        for folder, suffix in named.items():
+            alike = (name for name in os.listdir(folder) if name.lower().endswith(suffix))
+            if all(os.path.join(folder, name) in inputs for name in alike):
+                whole.append(folder)
+        return whole
 
     def _root_of(self, set_id: str) -> str:
         return self._stored.ledger.files[self._found.owners[set_id]].root
 
     def _is_gone(self, set_id: str) -> bool:
-        checker = self._found.checker
-        if (path := self._found.owners.get(set_id)) is None or path in checker.unreadable:
+        checker, path = self._found.checker, self._found.owners.get(set_id)
+        if path is None or path in checker.unreadable or set_id in checker.refused:
             return False
         if path in self._paths:
             return True
-        if (root := self._root_of(set_id)) in self.moved_roots or path == UNKNOWN:
-            are_all_given = root in self.moved_roots or self._folders >= set(self._stored.roots)
-            return are_all_given and bool(self._folders) and not checker.unreadable
-        return root in self._roots and not os.path.lexists(path)
+        if self._root_of(set_id) in self.moved_roots:
+            return bool(self._folders) and not checker.unreadable
+        if path == UNKNOWN:
+            return self._sees_all_old_files and self._may_be_from_a_file(set_id)
+        is_given = any(lies_below(path, folder) for folder in self._folders)
+        is_given |= len(self._files) > 1 and os.path.dirname(path) in self._whole_folders
+        return is_given and not _may_exist(Path(path))
+
+    @cached_property
+    def _sees_all_old_files(self) -> bool:
+        checker, roots = self._found.checker, set(self._stored.roots)
+        given = self._folders or self._whole_folders
+        return roots <= set(given) and not checker.unreadable and not checker.options.include
+
+    def _may_be_from_a_file(self, set_id: str) -> bool:
+        first = self._files[0]
+        return first.id not in self._found.paths or bool(os.path.splitext(set_id)[1])
 
     def _check_sources(self) -> None:
         found, given = self._found, self._roots | self.moved_roots | {""}
@@ -126,17 +146,8 @@ class Sync:
                 "a disk not mounted? To start afresh, give `overwrite=True`."
             )
 
-    def _check_labels(self) -> None:
-        """An older store does not know which table gave its labels."""
-        unknown = {one for one in self._old_ids if self._found.owners.get(one) == UNKNOWN}
-        lost = [one for one in self._relabelled if one in unknown and any(self._stored.naming(one))]
-        if 2 * len(lost) > len(unknown) and not self._found.checker.options.labels:
-            raise InputError(
-                f"The sources would relabel most sets of {self._stored.name}, such as {lost[0]!r}. "
-                "If the labels came from a table, give it again with `labels`. If not, start "
-                "afresh with `overwrite=True`."
-            )
 
-
-def _in_order(ids: list[str], chosen: set[str]) -> list[str]:
-    return [one for one in ids if one in chosen]
+def _may_exist(path: Path) -> bool:
+    """As it may behind a link to a disk that is not mounted."""
+    nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
+    return nearest == path or not nearest.exists()

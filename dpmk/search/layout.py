@@ -43,8 +43,13 @@ class Layout:
             return cls(store, None, np.empty(0, np.int64))
         root, origins = index.published.root, origins_of(index.published)
         places = [_place_of(root, origin) for origin in origins]
-        if not append and store.location in places:
-            return cls(store, index, positions_of(origins[places.index(store.location)]))
+        if store.location in places:
+            held = positions_of(origins[places.index(store.location)])
+            # With `append`, the path may by now serve for another batch of sets.
+            if not append or has_most_of(store, index.columns["hashes"][held]):
+                return cls(store, index, held)
+        if not origins and not append and len(held := index.likely_sets_of(store)):
+            return cls(store, index, held)
         held = _first_sets(store, index, append)
         if append or len(held) == len(index):
             return cls(store, index, held)

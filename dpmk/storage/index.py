@@ -1,15 +1,19 @@
 """An index: a signature store, tables of each partition's codes, and a catalogue of the sets."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from dpmk.errors import DpmkError
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.signing.signatures import Signatures
-from dpmk.storage.features.origins import origins_of
+from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.origins import Origin, hash_all, origins_of, runs_of
 from dpmk.storage.features.staleness import Known, check_origin
+from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.metric import MetricRecord
 from dpmk.storage.publishing.publication import Publication
@@ -82,8 +86,27 @@ class Catalogue:
 
     def check_up_to_date(self) -> None:
         root, known = self.published.root, Known._make(map(self.columns.get, Known._fields))
-        for origin in origins_of(self.published):
+        for origin in origins_of(self.published) or self._guess_origins():
             check_origin(root, origin, known, "build_index", {"out": str(root)})
+
+    def likely_sets_of(self, store: FeatureStore) -> np.ndarray:
+        """Format 1 does not record an index's stores, but no partition mixes two."""
+        hashes, parts = self.columns["hashes"], [part.sets for part in self.signatures.partitions]
+        is_there = np.isin(hashes, hash_all(store))
+        return np.array([row for sets in parts if is_there[sets].mean() > 0.5 for row in sets], int)
+
+    def _guess_origins(self) -> list[Origin]:
+        """The store whose default index this would be."""
+        address = self.published.root.address
+        with suppress(DpmkError):
+            if address.endswith(".index.zarr") and self.published.root.path:
+                store = open_store(address.removesuffix(".index.zarr") + ".zarr")
+                if runs := runs_of(self.likely_sets_of(store)):
+                    is_whole = runs == [[0, len(self)]]
+                    return [
+                        {"store": str(store.location), "runs": runs, "renumbered": not is_whole}
+                    ]
+        return []
 
     def table(self, name: str, partitions: slice = slice(None)) -> np.ndarray:
         names = self.published.names(name)[partitions]

@@ -68,7 +68,7 @@ def test_each_store_of_an_index_updates_its_own_sets(tmp_path):
     for store in (first, second):
         with pytest.raises(dpmk.StaleError, match=store.location.address):
             dpmk.open_index(index.location).search(sets)
-        updated = dpmk.build_index(store.location, index.location)
+        updated = dpmk.build_index(store.location, index.location, append=store is second)
     kept = [number for number in range(30) if number not in (4, 15)]
     found = updated.search([sets[number] for number in kept], 1, rerank="matching")
     assert updated.ids[found.positions[:, 0]].tolist() == kept and len(updated) == 28

@@ -154,6 +154,41 @@ def test_labels_of_unknown_origin_are_not_lost(files, tmp_path):
     (tmp_path / "l.csv").write_text(table)
     sync(labels="l.csv")
     shutil.rmtree(tmp_path / "s.zarr/ledger")
-    with pytest.raises(dpmk.InputError, match="give it again with `labels`"):
-        sync()
+    dpmk.ingest_files("files", "s.zarr", append=True)
+    assert "24 set(s), such as 'a/p0-0.npy', keep labels" in sync().notes[0]
     assert set(dpmk.open_store("s.zarr").labels) == {"ill"}
+
+
+def test_a_part_of_a_source_or_a_copy_of_one_changes_nothing_else(files, tmp_path):
+    before = by_id("s.zarr")
+    (files / "b/p1-1.npy").unlink()
+    shutil.copytree(files, tmp_path / "copy", ignore=shutil.ignore_patterns("c"))
+    for source in ("files/a", "files/b/p4-4.npy", "copy"):
+        assert not any(vars(sync(source).changes).values())
+    assert by_id("s.zarr") == before
+
+
+def test_a_wildcard_counts_as_its_folder(files):
+    (files / "b/p1-1.npy").unlink()
+    assert sync(*files.glob("b/*")).changes.removed == ["b/p1-1.npy"]
+
+
+def test_what_is_skipped_or_behind_a_broken_link_stays(files, tmp_path):
+    np.save(files / "a/p0-0.npy", np.ones((2, 3)))
+    shutil.rmtree(files / "b")
+    (files / "b").symlink_to(tmp_path / "unmounted")
+    assert len(sync(skip_bad=True).store) == 24
+
+
+def test_each_file_remembers_its_own_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "d").mkdir()
+    for name in "ab":
+        (tmp_path / f"d/{name}.csv").write_text(f"bag,x\n{name}1,1\n{name}2,2.5\n")
+        (tmp_path / f"{name}.csv").write_text(f"id,label\n{name}1,u\n{name}2,v\n")
+        options = {"id_column": "bag", "labels": f"{name}.csv"}
+        dpmk.ingest_files(f"d/{name}.csv", "s.zarr", append=True, **options)
+    (tmp_path / "a.csv").write_text("id,label\na1,v\na2,v\n")
+    with pytest.raises(dpmk.InputError, match="different options"):
+        sync("d", skip_bad=True)
+    assert sync("d/a.csv").store.labels.tolist() == list("vvuv")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import zarr
 
 from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.errors import StoreError
@@ -63,14 +64,17 @@ def write_edit(
 
 def _cut_users_arrays(publication: Publication, store: FeatureStore, kept: np.ndarray) -> None:
     """One that has a row for each set, such as a published split, loses the removed sets' rows."""
-    for name in set(store.location.names()) - set(STORE_KINDS["features"].members):
-        if not (shape := getattr(array := open_node(store.location / name), "shape", ())):
-            continue
-        if shape[0] == len(kept):
-            write_array(publication.draft / name, read_selection(array, ...)[kept])
+    waiting = list(set(store.location.names()) - set(STORE_KINDS["features"].members))
+    while waiting:
+        node = open_node(store.location / (name := waiting.pop()))
+        n_rows = getattr(node, "shape", ())[:1]
+        if isinstance(node, zarr.Group):
+            waiting += [f"{name}/{member}" for member in node]
+        elif n_rows == (len(kept),) and "/" not in name:
+            write_array(publication.draft / name, read_selection(node, ...)[kept])
             publication.manifest[name] = layout_entry(open_array(publication.draft / name))
-        elif shape[0] == store.sizes[: len(kept)].sum():
+        elif n_rows in ((len(kept),), (store.sizes[: len(kept)].sum(),)):
             raise StoreError(
-                f"{store.location} holds {name}, which has a row for each feature and is not "
-                "dpmk's. Move it out of the store first."
+                f"{store.location} holds {name}, which is not dpmk's and would keep the rows of "
+                "removed sets. Move it out of the store first."
             )

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpmk.errors import DamagedError
+from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location
 from dpmk.storage.publishing.entries import Entry, read_blob, write_blob
 
 MEMBER = "ledger"
+UNKNOWN = ""
+"""The path of the ingested sets whose files an earlier dpmk did not record."""
 
 
 class FileRecord(NamedTuple):
@@ -23,14 +26,18 @@ class FileRecord(NamedTuple):
     """What changes if its sets do. It is empty if the file must be read again in any case."""
     sets: list[list[str]]
     """The id, label and group of each, as the file itself gave them."""
+    options: str = "{}"
+    """Those that a sync will read it with, as JSON."""
 
 
 @dataclass
 class Ledger:
     files: dict[str, FileRecord] = field(default_factory=dict)
-    """By path. The path "" has the ingested sets whose files are not known."""
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """What each source was last read with."""
+
+    @classmethod
+    def of_unknown_files(cls, ids: Iterable[Any], roots: list[str]) -> "Ledger":
+        rows = [[str(set_id)] for set_id in ids]
+        return cls({UNKNOWN: FileRecord(roots[0] if len(roots) == 1 else "", [], rows)})
 
     @classmethod
     def read(cls, root: Location, blobs: Iterable[Entry]) -> "Ledger":
@@ -38,13 +45,12 @@ class Ledger:
         ledger = cls()
         for blob in blobs:
             with suppress(DamagedError):
-                files, options = json.loads(read_blob(root, blob).tobytes())
+                files = json.loads(read_blob(root, blob).tobytes())
                 ledger.files |= {path: FileRecord(*record) for path, record in files.items()}
-                ledger.options |= options
         return ledger
 
     def write(self, root: Location) -> Entry:
-        content = np.frombuffer(json.dumps([self.files, self.options]).encode(), np.uint8)
+        content = np.frombuffer(json.dumps(self.files).encode(), np.uint8)
         return write_blob(root, f"{MEMBER}/{digest_of(content)}", content)
 
     def owners(self) -> dict[str, str]:
@@ -54,8 +60,17 @@ class Ledger:
     def only(self, ids: Container[str]) -> "Ledger":
         """With no trace of any other set."""
         files, owners = {}, self.owners()
-        for path, (root, stamp, sets) in self.files.items():
-            kept = [row for row in sets if row[0] in ids and owners[row[0]] == path]
-            if kept or not sets:
-                files[path] = FileRecord(root, stamp if len(kept) == len(sets) else [], kept)
-        return Ledger(files, self.options)
+        for path, record in self.files.items():
+            kept = [row for row in record.sets if row[0] in ids and owners[row[0]] == path]
+            if kept or not record.sets:
+                files[path] = (
+                    record if kept == record.sets else record._replace(stamp=[], sets=kept)
+                )
+        return Ledger(files)
+
+    def used(self, extraction: Extraction | None) -> Extraction | None:
+        """The record, less the sources that have no sets left, as a folder may name a patient."""
+        roots = {record.root for record in self.files.values() if record.sets}
+        if not extraction or not roots or "" in roots:
+            return extraction
+        return {**extraction, "sources": [root for root in extraction["sources"] if root in roots]}

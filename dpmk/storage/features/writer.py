@@ -119,6 +119,8 @@ class FeatureWriter:
             self._start()
         self.ids = {id_: position for position, id_ in enumerate(self.column("ids"))}
         """The position of each set that has an id. One that was added again has the later."""
+        if job is None and self.extraction and not self._ledgers:  # to tell the new sets from these
+            self.ledger = Ledger.of_unknown_files(self.ids, self.extraction["sources"])
 
     def _start(self) -> None:
         remove_all([self._publication.draft / name for name in ARRAYS])
