@@ -49,6 +49,7 @@ from .exact.matching import Matching as Matching
 from .exact.matching import match as match
 from .ingest.api import IngestResult as IngestResult
 from .ingest.api import ingest_files as ingest_files
+from .ingest.queries import Texts as Texts
 from .ingest.removing import remove_sets as remove_sets
 from .labels.side_table import LabelTable as LabelTable
 from .metric.applying import Metric as Metric

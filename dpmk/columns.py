@@ -16,9 +16,18 @@ import numpy as np
 from dpmk.errors import InputError
 
 COLUMNS = ("ids", "labels", "groups")
+TRAIN, TEST = {"train", "training", "trainval"}, {"test", "testing", "holdout"}
+VALIDATION = {"val", "valid", "validation", "dev"}
+SIDES = TRAIN | TEST | VALIDATION
+"""The names of the parts of a split."""
+PATIENT = re.compile(r"(case|patient|subject|donor|participant)[ _.-]?(id|no|number|barcode)?")
+"""The name of a column whose sets must stay on one side of a split."""
 NO_CODE = -1
 _MISSING_NUMBERS = {"", "na", "n/a", "nan", "null", "none", "#n/a"}
-_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+_MISSING_WORDS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NAN"}
+_WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0*")
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)?")
+MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 def is_missing(value: Any) -> bool:
@@ -58,17 +67,53 @@ def as_column(values: Iterable[Any], name: str) -> np.ndarray:
 
 
 def with_blanks(column: np.ndarray | None) -> np.ndarray | None:
-    """Blank the labels or groups that a table spelled out as missing. None if none is left.
+    """Labels or groups with one spelling each, and blank where missing. None if none is left.
 
-    "NaN" is always missing. "NA" and the like are missing among numbers, but names among text.
+    "NA" and "NaN" are always missing. "None" is missing among numbers, but a name among words.
     """
     if column is not None and column.dtype.kind == "O":
-        distinct = set(column.tolist())
+        distinct = dict.fromkeys(column.tolist())
         spelled = {text for text in distinct if text.lower() in _MISSING_NUMBERS}
-        if distinct == spelled or as_numbers(np.array(list(distinct - spelled), object)) is None:
-            spelled = {text for text in spelled if text.lower() == "nan"}
-        column = np.array(["" if text in spelled else text for text in column.tolist()], object)
+        texts = _with_decimal_points([text for text in distinct if text not in spelled])
+        if not texts or as_numbers(np.array(list(texts.values()), object)) is None:
+            texts |= {text: text for text in distinct if text in spelled}
+        spellings = Spellings()
+        tidy = {text: spellings.of(own) for text, own in texts.items()}
+        column = np.array([tidy.get(text, "") for text in column.tolist()], object)
     return None if column is None or is_blank(column).all() else column
+
+
+def _with_decimal_points(texts: list[str]) -> dict[str, str]:
+    """In place of commas, if all are numbers and some comma cannot mark thousands."""
+    is_clear = any("," in text and not MAY_BE_THOUSANDS.fullmatch(text) for text in texts)
+    is_decimal = is_clear and all(map(_DECIMAL_COMMA.fullmatch, texts))
+    return {text: text.replace(",", ".") if is_decimal else text for text in texts}
+
+
+class Spellings:
+    """Gives each label as it was first spelled: "Tumour" is "tumour", and "1.0" is "1".
+
+    Single letters keep their case, as they may be classes of characters.
+    """
+
+    def __init__(self, known: Iterable[Any] = ()) -> None:
+        self._firsts: dict[str, str] = {}
+        self._known = set(map(as_text, known))
+        self.changed: dict[str, str] = {}
+        for text in sorted(self._known):
+            self._firsts.setdefault(self._key(text), text)
+
+    def of(self, text: str) -> str:
+        if text in self._known:
+            return text
+        first = "" if text in _MISSING_WORDS else self._firsts.setdefault(self._key(text), text)
+        if first != text:
+            self.changed[text] = first
+        return first
+
+    @staticmethod
+    def _key(text: str) -> str:
+        return _spelling(text).casefold() if len(text) > 1 else text
 
 
 def count_values(column: np.ndarray | None) -> dict[Any, int]:
@@ -108,7 +153,7 @@ def encode(*columns: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
 
 def _spelling(value: Any) -> str:
     text = value if isinstance(value, str) else as_text(value)
-    return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text  # as pandas writes gappy integers
+    return whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text  # pandas writes 1 as 1.0
 
 
 def is_among(column: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -10,7 +10,14 @@ from typing import Any
 
 
 class DpmkError(Exception):
-    """The base of all dpmk's errors."""
+    """The base of all dpmk's errors.
+
+    Where a job is known that would cure it, `job` names its function and `settings` its options.
+    """
+
+    def __init__(self, message: str = "", job: str = "", settings: dict[str, Any] | None = None):
+        super().__init__(message)
+        self.job, self.settings = job, settings or {}
 
 
 class InputError(DpmkError, ValueError):
@@ -34,14 +41,7 @@ class ChangedError(StoreError):
 
 
 class StaleError(StoreError):
-    """A result or an index whose store has lost, changed or relabelled sets since it was made.
-
-    `job` names the function that brings it up to date, and `settings` holds that job's options.
-    """
-
-    def __init__(self, message: str, job: str = "", settings: dict[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.job, self.settings = job, settings or {}
+    """A result or an index whose store has lost, changed or relabelled sets since it was made."""
 
 
 class ClusterError(DpmkError):

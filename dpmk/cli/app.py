@@ -25,7 +25,7 @@ from dpmk.cli import (
 from dpmk.cli.options import expand_groups
 from dpmk.cli.output import print_json, printable
 from dpmk.cli.wording import command_line, in_flags
-from dpmk.errors import DpmkError, StaleError
+from dpmk.errors import DpmkError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 _MAKING = demo.demo, ingest.ingest, remove.remove, gram.gram, info.info
@@ -82,7 +82,7 @@ def main() -> None:
         program(prog_name="dpmk")
     except (DpmkError, OSError) as error:
         facts = {"error": in_flags(error, program)}
-        if isinstance(error, StaleError):
+        if isinstance(error, DpmkError) and error.job:
             facts["command"] = command_line(error.job, error.settings, program)
         print("Error:", "\n  ".join(map(printable, facts.values())), file=sys.stderr)
         if "--json" in sys.argv:

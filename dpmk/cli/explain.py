@@ -7,7 +7,17 @@ from typer import Option
 
 import dpmk
 from dpmk.cli import reports
-from dpmk.cli.options import Cluster, Files, Images, Json, Model, NewStore, Text, files_or_store
+from dpmk.cli.options import (
+    Cluster,
+    Files,
+    Images,
+    Json,
+    Model,
+    NewStore,
+    Text,
+    Texts,
+    files_or_store,
+)
 from dpmk.cli.output import print_result, show_progress, table_lines
 
 _FEATURES_SHOWN, _ROWS_NAMED, _SETS_SHOWN = 10, 3, 30
@@ -18,6 +28,7 @@ def explain(
     cluster: Cluster,
     files: Files = None,
     store: NewStore = None,
+    text: Texts = None,
     ids: Annotated[
         list[str] | None,
         Option("--id", metavar="ID", help="A set to explain. Repeat it.", show_default="all"),
@@ -40,7 +51,7 @@ def explain(
     """Show each feature's share of a model's decision. They add up to it, with the intercept."""
     from dpmk.evaluate.plots.explanation import check_one_set
 
-    given, opened = files_or_store(files, store), dpmk.open_model(model)
+    given, opened = files_or_store(files, store, text), dpmk.open_model(model)
     with show_progress() as progress:
         sets = opened.open_sets(given, progress, with_positions=True)
         reports.check_outputs([out], [plot], inputs=[opened, sets])

@@ -18,10 +18,9 @@ from dpmk.cli.wording import in_flags
 log = logging.getLogger(__name__)
 
 _images = functools.partial(Option, rich_help_panel="Images")
+_encoding = functools.partial(Option, rich_help_panel="Pretrained encoders")
 _arrays = functools.partial(Option, rich_help_panel="Arrays")
-_tables = functools.partial(
-    Option, rich_help_panel="Tables (columns by name, or by position from 0)"
-)
+_tables = functools.partial(Option, rich_help_panel="Columns (by name, or by position from 0)")
 _extras = functools.partial(Option, rich_help_panel="Positions and weights")
 _CLASSES_SHOWN = 4
 _CHANGES = "added", "replaced", "relabelled", "moved", "removed"
@@ -59,15 +58,27 @@ def ingest(
     max_side: Annotated[
         int | None, _images(help="Shrink larger images; 0 never does.", show_default="1024")
     ] = None,
+    encoder: Annotated[
+        Text, _encoding(metavar="NAME|DIR", help="A Hugging Face model for images or texts.")
+    ] = None,
+    text_column: Annotated[Text, _encoding(metavar="COLUMN", help="Each row's text.")] = None,
     key: Annotated[Text, _arrays(metavar="NAME", help="The array of features.")] = None,
     lengths: Annotated[Text, _arrays(metavar="NAME|FILE", help="The size of each set.")] = None,
+    set_ids: Annotated[Text, _arrays(metavar="NAME|FILE", help="The set of each row.")] = None,
     mask: Annotated[Text, _arrays(metavar="NAME|FILE", help="True for each real feature.")] = None,
     padding: Annotated[
         Text, _arrays(metavar="VALUE|none", help="Drop end rows of this value.")
     ] = None,
+    non_finite: Annotated[
+        Text,
+        _arrays(metavar="drop|NUMBER", help="Drop rows with NaN or infinity, or cap infinity."),
+    ] = None,
     transpose: Annotated[bool | None, _arrays(help="Each column is a feature.")] = None,
     id_column: Annotated[Text, _tables(metavar="COLUMN", help="Each row's set.")] = None,
     label_column: Annotated[Text, _tables(metavar="COLUMN", help="Each set's class.")] = None,
+    label_rule: Annotated[
+        Text, _tables(metavar="max|min", help="A set's label, where its rows have different ones.")
+    ] = None,
     group_column: Annotated[Text, _tables(metavar="COLUMN", help="Its object or patient.")] = None,
     feature_columns: Annotated[Text, _tables(metavar="LIST", help="Only these: x,y,5-9.")] = None,
     ignore_columns: Annotated[Text, _tables(metavar="LIST", help="Not these.")] = None,
@@ -89,13 +100,20 @@ def ingest(
     group_pattern: Annotated[Text, labelling(metavar="REGEX", help="Such as '^[^-]+'.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a feature store from images, arrays, tables, or hloc, COLMAP or LIBPMK files."""
+    """Make a feature store from images, texts, arrays, tables or point clouds."""
     from dpmk.ingest.summary import advice, summarise
 
     own = {"as_json", *vars(cluster)}
     given = {name: value for name, value in context.params.items() if name not in own}
-    with show_progress() as progress:
-        result = dpmk.ingest_files(**given, client=cluster, progress=progress)
+    try:
+        with show_progress() as progress:
+            result = dpmk.ingest_files(**given, client=cluster, progress=progress)
+    except dpmk.InputError as error:
+        if error.job:  # the rest of the command stays as it was typed
+            usual = {one.name: one.default for one in context.command.params}
+            whole = context.params | error.settings
+            error.settings = {n: v for n, v in whole.items() if v not in (usual[n], None)}
+        raise
     program = context.find_root().command
     written = None if dry_run else result.store
     notes = [

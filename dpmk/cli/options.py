@@ -26,6 +26,9 @@ Files = Annotated[
     list[str] | None,
     Argument(metavar="[FILE]...", help="Files or folders, read as the earlier sets were."),
 ]
+Texts = Annotated[
+    list[str] | None, Option("--text", metavar="WORDS", help="A text, in place of files.")
+]
 NewStore = Annotated[Text, Option(metavar="PATH", help="A feature store, in place of files.")]
 Rerank = Annotated[
     Text,
@@ -45,10 +48,12 @@ _kernel = functools.partial(Option, rich_help_panel="Kernel")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
 
 
-def files_or_store(files: list[str] | None, store: Text) -> Any:
+def files_or_store(files: list[str] | None, store: Text, texts: list[str] | None) -> Any:
     """What `open_sets` takes."""
-    if bool(files) == bool(store):
-        raise InputError("Give the sets either as files or with --store.")
+    if sum(map(bool, (files, store, texts))) != 1:
+        raise InputError("Give the sets either as files or with --store, or give --text.")
+    if texts:
+        return dpmk.Texts(*texts)
     return files or dpmk.open_store(str(store))
 
 

@@ -8,7 +8,7 @@ from typer import Option
 import dpmk
 from dpmk.cli import reports
 from dpmk.cli.labels import Labels
-from dpmk.cli.options import Cluster, Files, Json, Model, NewStore, Text, files_or_store
+from dpmk.cli.options import Cluster, Files, Json, Model, NewStore, Text, Texts, files_or_store
 from dpmk.cli.output import print_result, show_progress
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ def predict(
     cluster: Cluster,
     files: Files = None,
     store: NewStore = None,
+    text: Texts = None,
     out: Annotated[
         Text, Option(metavar="CSV", help="The predictions.", show_default="standard output")
     ] = None,
@@ -29,7 +30,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Score new sets with a saved model. Where they have labels, also measure how well it did."""
-    given, opened = files_or_store(files, store), dpmk.open_model(model)
+    given, opened = files_or_store(files, store, text), dpmk.open_model(model)
     with show_progress() as progress:
         sets = opened.open_sets(given, progress)
         reports.check_outputs([out, group_out], [plot, roc], inputs=[opened, sets, labels])

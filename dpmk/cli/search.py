@@ -23,6 +23,7 @@ from dpmk.cli.options import (
     Rerank,
     Store,
     Text,
+    Texts,
     files_or_store,
 )
 from dpmk.cli.output import print_result, printable, show_progress, table_lines
@@ -90,6 +91,7 @@ def search(
     index: Annotated[str, Option(metavar="PATH", help="An index from `dpmk index`.")],
     files: Files = None,
     store: NewStore = None,
+    text: Texts = None,
     top: Annotated[int, Option(metavar="K", help="Neighbours for each query.")] = 10,
     method: Annotated[
         str, Option(metavar="auto|exact|hash", help="auto hashes if that is faster and accurate.")
@@ -118,7 +120,7 @@ def search(
 
     if features and not rerank:
         raise InputError("--features belongs to --rerank. Give that, or drop it.")
-    started, given = time.perf_counter(), files_or_store(files, store)
+    started, given = time.perf_counter(), files_or_store(files, store, text)
     options: dict[str, Any] = {"n_jobs": workers, "features": features or None}
     opened = dpmk.open_index(index, memory=0, **options)
     with show_progress() as progress:

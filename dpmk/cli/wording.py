@@ -30,11 +30,12 @@ def in_flags(message: object, program: Any) -> str:
 
 def command_line(job: str, settings: dict[str, Any], program: Any) -> str:
     """The command that runs a job with these options."""
-    name = _COMMANDS[job].split()[0]
+    name, settings = _COMMANDS[job].split()[0], dict(settings)
     options, words = {one.name: one for one in program.commands[name].params}, ["dpmk", name]
     if not settings.keys() <= options.keys():  # a kernel that only Python can ask for
         kept = ("store", "out", "top_k", "rerank")
         settings = {n: v for n, v in settings.items() if n in kept} | {"grids": settings["out"]}
+    words += settings.pop("sources", ())
     for option, value in settings.items():
         flags = options[option].secondary_opts if value is False else options[option].opts
         text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

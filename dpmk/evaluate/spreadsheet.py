@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.ingest.sources import KINDS
+from dpmk.formats import KINDS
 from dpmk.storage.files.arrays import METADATA
 from dpmk.storage.files.location import Location, PathLike
 

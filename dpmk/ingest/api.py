@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dpmk.errors import InputError
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import FoundSet
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import PRECOMPUTED, Options
 from dpmk.ingest.reading import read_files
 from dpmk.ingest.run import Run
 from dpmk.ingest.sources import (
@@ -25,6 +25,7 @@ from dpmk.ingest.sources import (
     source_paths,
 )
 from dpmk.ingest.syncing import Changes
+from dpmk.ingest.watching import ColumnWatch
 from dpmk.progress import Progress, silent
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
 from dpmk.storage.features.layouts import open_store
@@ -90,7 +91,9 @@ def ingest_files(
         sources, again if sync else given, model or own, own["sources"] if own else None
     )
     check_same_extraction(record, model, "the sources", like)
-    checker = SetChecker(chosen, skip_bad)
+    checker = SetChecker(chosen, skip_bad, files)
+    if like is None and not has_sets and record["method"] == PRECOMPUTED:
+        checker.column_watch = ColumnWatch(chosen.for_sources())
     checker.expect(model)
     checker.extras.expect_like(model)
     job = chosen.job(record) | ({"sync": True} if sync and header.get("finished") else {})
@@ -106,6 +109,11 @@ def ingest_files(
         filled = open_store(root)
 
     notes = [*_notes(checker, others, is_partial=run.n_read < len(files) and not sync), *run.notes]
+    if any(file.is_in_a_split for file in files):
+        notes.append(
+            "Took folders such as train and test for a split, not for classes. To score by it, "
+            "give `split_column='split'`."
+        )
     if filled and filled.labels is None and like is None and len(record["sources"]) > 1:
         notes.append("If the sources' folders are classes, give the folder that holds them.")
     counts = len(run.changes.added), run.n_known
@@ -155,7 +163,7 @@ def read_sets(
     """
     files, _, chosen, record = _choose(sources, Options.of(options), extraction, None)
     check_same_extraction(record, extraction, "the queries", name)
-    checker = SetChecker(chosen, skip_bad=None)
+    checker = SetChecker(chosen, None, files)
     checker.expect(extraction)
     checker.extras.expect_like(extraction)
     with closing(read_files(files, chosen.for_sources(), client, progress)) as findings:
@@ -197,6 +205,16 @@ def _choose(
     given.check_sources({file.kind for file in files})
     kind, roots = str(files[0].kind), list(dict.fromkeys(file.root for file in files))
     chosen = given.filled_from(like, kind, naming=known is not None)
+    if chosen.encoder:
+        from dpmk.ingest.encoders.models import Encoder
+
+        chosen = replace(
+            chosen, encoder_version=Encoder.find(chosen.encoder, chosen.encoder_version).version
+        )
+    elif chosen.text_column:
+        raise InputError(
+            "`text_column` needs an `encoder`, such as 'sentence-transformers/all-MiniLM-L6-v2'."
+        )
     return files, others, chosen, chosen.record(kind, roots)
 
 
@@ -208,5 +226,8 @@ def _notes(checker: SetChecker, others: list[SourceFile], is_partial: bool) -> I
             f"Passed over other files ({count_suffixes(others)}), such as {others[0].id}. "
             "Choose files with `include`."
         )
+    for text, first in list(checker.labeller.spellings.changed.items())[:3]:
+        yield f"Took the label {text!r} for {repr(first) if first else 'a missing one'}."
+    yield from checker.labeller.table.notes if checker.labeller.table else ()
     if (table := checker.labeller.table) and not is_partial and (unused := table.unused()):
         yield f"{len(unused):,} row(s) of {table.path} matched no set, such as {unused[0]!r}."

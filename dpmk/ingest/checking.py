@@ -1,16 +1,16 @@
-"""The checks that hold between sets: one dimension, the same columns and extras, and no padding."""
+"""The checks that hold between sets: one dimension, and the same columns and extras."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from dpmk.errors import InputError
 from dpmk.ingest.extras import CommonExtras
-from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, names_option
+from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, Verdict, names_option, unclear
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.watching import ColumnWatch, PaddingWatch
 from dpmk.storage.features.extraction import Extraction
-
-_EQUAL_SIZES_TO_SUSPECT = 20
 
 
 class SetChecker:
@@ -20,7 +20,9 @@ class SetChecker:
     None where the user has no such choice.
     """
 
-    def __init__(self, options: Options, skip_bad: bool | None) -> None:
+    def __init__(
+        self, options: Options, skip_bad: bool | None, files: Sequence[SourceFile]
+    ) -> None:
         self.dimension = 0
         self.columns: tuple[str, ...] | None = None
         self.skipped: list[str] = []
@@ -32,9 +34,11 @@ class SetChecker:
         """The ids of the other skipped sets."""
         self.notes: dict[str, None] = {}
         self.extras = CommonExtras(options)
-        self.labeller = Labeller(options)
+        self.labeller = Labeller(options, [file.id for file in files])
         self.options, self._skip_bad = options, skip_bad
-        self._padding = _PaddingWatch()
+        self._padding = PaddingWatch()
+        self.column_watch: ColumnWatch | None = None
+        """Only for a new store: later sets must have its columns, whatever they hold."""
 
     def expect(self, extraction: Extraction | None) -> None:
         """Hold the sets to what a store's record says of its own."""
@@ -49,31 +53,38 @@ class SetChecker:
             if isinstance(finding, Note):
                 self.notes[finding.text] = None
             elif isinstance(finding, Bad):
-                self._refuse(file, finding.reason)
+                self._refuse(file, finding.reason, **finding.cure)
                 self.unreadable.add(file.path)
             elif isinstance(finding, FoundSet):
                 try:
                     self._fit(file, finding)
+                except Verdict:
+                    raise
                 except InputError as error:
                     self._refuse(file, str(error))
                     self.refused.add(finding.id)
                     continue
                 self._padding.watch(file, finding)
+                if self.column_watch:
+                    self.column_watch.watch(finding)
                 yield file, finding
-        self._padding.check(least_sets=2)
+        self._padding.check()
+        if self.column_watch:
+            self.column_watch.check()
 
-    def _refuse(self, file: SourceFile, reason: str) -> None:
+    def _refuse(self, file: SourceFile, reason: str, **settings: Any) -> None:
         if not self._skip_bad:
             has_cure = names_option(reason) or self._skip_bad is None
             cure = "" if has_cure else " To go on without it, give `skip_bad=True`."
-            raise InputError(f"{file.path}: {reason}{cure}")
+            is_ingest = self._skip_bad is not None
+            raise unclear(f"{file.path}: {reason}{cure}", **(settings if is_ingest else {}))
         self.skipped.append(f"{file.path}: {reason}")
         self.incomplete.add(file.path)
 
     def _fit(self, file: SourceFile, found: FoundSet) -> None:
         if self.options.file_in_id and not found.id.startswith(file.id):
             found.id = f"{file.id}:{found.id}"
-        found.as_read = [found.id, found.label, found.group]
+        found.as_read = [found.id, found.label or "", found.group]
         self.labeller.apply(found)
         if found.columns and self.columns and found.columns != self.columns:
             found.features = found.features[:, _order_of(found.columns, self.columns)]
@@ -99,28 +110,3 @@ def _order_of(found: tuple[str, ...], expected: tuple[str, ...]) -> list[int]:
     for name in sorted(places.keys() - set(expected)):
         raise InputError(f"the other sets have no column {name!r}. Name it in `ignore_columns`.")
     return [places[name] for name in expected]
-
-
-class _PaddingWatch:
-    """Arrays that are all equally long, some of which end in zeros, may well have been padded."""
-
-    def __init__(self) -> None:
-        self._sizes: set[int] = set()
-        self._count = 0
-        self._suspect: str | None = None
-
-    def watch(self, file: SourceFile, found: FoundSet) -> None:
-        if found.may_be_padded and len(found.features) and len(self._sizes) < 2:
-            self._sizes.add(len(found.features))
-            self._count += 1
-            if not self._suspect and len(found.features) > 1 and not found.features[-1].any():
-                self._suspect = f"{file.path}: set {found.id!r}"
-            self.check(_EQUAL_SIZES_TO_SUSPECT)
-
-    def check(self, least_sets: int) -> None:
-        if self._suspect and len(self._sizes) == 1 and self._count >= least_sets:
-            raise InputError(
-                f"{self._suspect} ends in an all-zero row and all sets are equally large, so that "
-                "may be padding. Drop such rows with `padding=0`, or keep them with "
-                "`padding='none'`."
-            )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dpmk.columns import as_text
+from dpmk.columns import Spellings, as_text
 from dpmk.errors import InputError
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import RELEASED, FoundSet
@@ -117,6 +117,7 @@ class Comparison:
 
     def unread(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Less the files whose sets are stored, and which have not changed since."""
+        self.checker.labeller.spellings = Spellings(() if self.sync else self.stored.labels)
         same = {file: record for file in files if (record := self._record_of(file))}
         sets = [
             (file, FoundSet(set_id, RELEASED, label, group))
@@ -126,7 +127,9 @@ class Comparison:
         if self.sync:
             sets = list(self.checker.accept(sets))
         elif sets:
-            labeller = Labeller(self.checker.options)  # these must use up no new set's row
+            labeller = Labeller(
+                self.checker.options, [file.id for file in same]
+            )  # with rows of its own
             for _, found in sets:
                 with suppress(InputError):  # a table may list only the new sets
                     labeller.apply(found)
@@ -195,7 +198,7 @@ class Comparison:
             raise namesakes(self.paths[found.id], file.path, found.id, found.id == file.id)
         if self.sync and found.id in self.stored.places:
             self._keep_own_labels(found)
-        self.paths[found.id], self.namings[found.id] = file.path, (found.label, found.group)
+        self.paths[found.id], self.namings[found.id] = file.path, (found.label or "", found.group)
 
     def _keep_own_labels(self, found: FoundSet) -> None:
         """A stored label may be from a table or from the user, so it yields only to news."""
@@ -225,7 +228,10 @@ class Comparison:
                 self.moved[found.id] = old_id
             return True
         conform = self.checker.extras.conform
-        if _digest(conform(self.stored.sets[place])) == _digest(conform(found.features)):
+        old, new = conform(self.stored.sets[place]), conform(found.features)
+        # An encoder's last digits depend on the machine, and on the rest of the batch.
+        is_near = self.checker.options.encoder and old.shape == new.shape
+        if (is_near and np.allclose(old, new, 0, 1e-3)) or _digest(old) == _digest(new):
             return False
         self._refuse(f"{file.path}: set {found.id!r} differs from the set with that id in")
         self.rewritten.add(found.id)

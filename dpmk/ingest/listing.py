@@ -10,8 +10,8 @@ import numpy as np
 
 from dpmk.columns import as_text
 from dpmk.errors import InputError
-from dpmk.ingest.options import SIFT
-from dpmk.ingest.sources import KINDS, find_image
+from dpmk.formats import KINDS
+from dpmk.ingest.sources import find_image, is_of_images
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.files.location import Location
 
@@ -62,5 +62,5 @@ class Listing:
             file = Path(self.files[position])
             return file if KINDS.get(file.suffix.lower()) == "images" else None
         record = self.extraction or {}
-        own = record["sources"] if record.get("method") == SIFT else []
+        own = record["sources"] if is_of_images(record) else []
         return find_image([*own, *([] if images is None else [images])], self.ids.item(position))

@@ -2,18 +2,21 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from dpmk.checks import whole_number
 from dpmk.errors import InputError
-from dpmk.labels.dialect import check_encoding
+from dpmk.formats import ARRAYS, FORMATS, IMAGES, SETS, TABLES, TEXTS
+from dpmk.labels.dialect import NUMBER, check_encoding
 from dpmk.labels.side_table import LabelTable
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.files.arrays import digest_of
 
-SIFT, PRECOMPUTED = "sift", "precomputed"
+SIFT, ENCODER, PRECOMPUTED = "sift", "encoder", "precomputed"
+ROLES = ("id_column", "label_column", "group_column")
 DEFAULT_POINTS = 256
 DEFAULT_MAX_SIDE = 1024
 EXTRA_OPTIONS = {"positions": "positions", "weights": "feature_weights"}
@@ -22,19 +25,21 @@ EXTRA_OPTIONS = {"positions": "positions", "weights": "feature_weights"}
 _PLACEMENTS = ("grid_points", "grid_step", "keypoints")
 _IMAGE_OPTIONS = (*_PLACEMENTS, "position_weight", "max_side")
 # How one file is spelled (its delimiter, say) says nothing of the next, and is not reused.
-_COLUMNS = ("id_column", "label_column", "group_column", "feature_columns", "ignore_columns")
-_LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS, *EXTRA_OPTIONS.values())
+_COLUMNS = (*ROLES, "feature_columns", "ignore_columns")
+_MENDING = ("non_finite", "label_rule", "text_column")
+_LAYOUT = ("key", "transpose", "padding", "header", *_COLUMNS, *_MENDING, *EXTRA_OPTIONS.values())
 _NAMING = ("label_pattern", "group_pattern", "file_in_id")
 _JOIN = ("labels", "join_column", "join_on", "label_column", "group_column")
 _SPELLING = ("header", "delimiter", "decimal", "skip_lines", "encoding")
-_SIDE_FILES = ("labels", "lengths", "mask")
+_CUTTING = ("lengths", "mask", "set_ids")
+_SIDE_FILES = ("labels", *_CUTTING)
 _LEAST = {"grid_points": 1, "grid_step": 1, "max_side": 0, "skip_lines": 0}
-_ARRAYS, _TABLES = {"numpy", "matlab", "hdf5"}, {"text", "parquet"}
-_KINDS_SERVED = (
-    (_IMAGE_OPTIONS, {"images"}, "images"),
-    (("lengths", "mask"), _ARRAYS, "NumPy, MATLAB and HDF5 files"),
-    (("transpose", "padding"), _ARRAYS | _TABLES, "arrays"),
-    (_COLUMNS, _TABLES, "tables"),
+_SERVED = (
+    (_IMAGE_OPTIONS, {IMAGES}, "images"),
+    (("encoder",), {IMAGES, TABLES, TEXTS}, "images and texts"),
+    (("text_column",), {TABLES}, "tables"),
+    ((*_CUTTING, "transpose", "padding", "id_column"), {ARRAYS, TABLES}, "arrays and tables"),
+    ((*_COLUMNS, "non_finite"), {ARRAYS, TABLES, SETS}, "ready features"),
 )
 
 
@@ -53,14 +58,20 @@ class Options:
     position_weight: float | None = None
     max_side: int | None = None
 
+    encoder: str | None = None
+    text_column: str | None = None
+
     key: str | None = None
     lengths: str | None = None
+    set_ids: str | None = None
+    non_finite: str | None = None
     mask: str | None = None
     padding: str | None = None
     transpose: bool | None = None
 
     id_column: str | None = None
     label_column: str | None = None
+    label_rule: str | None = None
     group_column: str | None = None
     feature_columns: str | None = None
     ignore_columns: str | None = None
@@ -78,6 +89,9 @@ class Options:
 
     reused: frozenset[str] = frozenset()
     """The options that came from a record, whose columns a query need not have."""
+    encoder_version: str = ""
+    has_label_table: bool = False
+    """Whether `for_sources` has taken one away."""
     is_only_file: bool = False
     """Whether one file is to make a whole store, and so is unlikely to be one set."""
 
@@ -95,12 +109,14 @@ class Options:
         for name in _SIDE_FILES:  # workers have another working directory
             if name in values and os.path.isfile(values[name]):
                 values[name] = os.path.abspath(values[name])
+        if os.path.isdir(folder := os.path.expanduser(values.get("encoder", ""))):
+            values["encoder"] = os.path.abspath(folder)
         options = cls(**values)
         options._check()
         return options
 
     def _check(self) -> None:
-        for rivals in (_PLACEMENTS, ("lengths", "mask"), ("feature_columns", "ignore_columns")):
+        for rivals in (_PLACEMENTS, _CUTTING, ("feature_columns", "ignore_columns")):
             if sum(getattr(self, name) not in (None, False) for name in rivals) > 1:
                 raise InputError(f"Give only one of {', '.join(f'`{name}`' for name in rivals)}.")
         for name, least in _LEAST.items():
@@ -116,6 +132,14 @@ class Options:
             raise InputError("`delimiter` must be one character, 'tab' or 'space'.")
         if (self.join_column or self.join_on) and not self._has_label_table():
             raise InputError("`join_column` and `join_on` need a table, given with `labels`.")
+        for name in (name for name in _IMAGE_OPTIONS if self.encoder and getattr(self, name)):
+            raise InputError(f"`{name}` is for SIFT, which `encoder` replaces.")
+        if self.label_rule not in (None, "max", "min"):
+            raise InputError("`label_rule` must be 'max' or 'min'.")
+        if self.non_finite not in (None, "drop") and not NUMBER.fullmatch(
+            str(self.non_finite).replace(",", "?")
+        ):
+            raise InputError("`non_finite` must be 'drop' or a number.")
         check_encoding(self.encoding)
         try:
             self.padding_value()
@@ -124,18 +148,29 @@ class Options:
 
     def check_sources(self, kinds: set[str | None]) -> None:
         """Refuse an option that serves none of these kinds of file."""
-        own = self.for_sources()
-        if own.labels and not kinds & _ARRAYS:
-            raise InputError(f"`labels={own.labels!r}` is no CSV, TSV or Parquet file.")
-        for names, served, what in _KINDS_SERVED:
+        own, kinds = self.for_sources(), {FORMATS[str(kind)].gives for kind in kinds}
+        if own.labels and ARRAYS not in kinds:
+            raise InputError(f"`labels={own.labels!r}` is no table with a column of ids.")
+        for names, served, what in _SERVED:
             for name in names:
                 if getattr(own, name) is not None and not kinds & served:
                     raise InputError(f"`{name}` is for {what}, and the sources have none.")
         for extra, option in EXTRA_OPTIONS.items():
-            if self.source_of(extra) and not kinds & (_ARRAYS | _TABLES):
+            if self.source_of(extra) and not kinds & {ARRAYS, TABLES}:
                 raise InputError(
                     f"`{option}` names an array or columns, and the sources have neither."
                 )
+
+    @property
+    def names_columns(self) -> bool:
+        return any(getattr(self, name) for name in _COLUMNS)
+
+    @property
+    def has_other_labels(self) -> bool:
+        return bool(self.has_label_table or self.labels or self.label_pattern)
+
+    def without(self, *names: str) -> "Options":
+        return replace(self, **dict[str, Any](dict.fromkeys(names)))
 
     def source_of(self, extra: str) -> str | None:
         """The array or the columns that were named as the positions, or as the weights."""
@@ -154,25 +189,35 @@ class Options:
         offered = {name: record.get(name) for name in _IMAGE_OPTIONS}
         if any(getattr(self, name) for name in _PLACEMENTS):
             offered |= dict.fromkeys(_PLACEMENTS)
+        if not self.encoder and FORMATS[kind].gives in (IMAGES, TABLES, TEXTS):
+            offered["encoder"] = record.get("encoder")
         reading = record.get("reading", {})
         names = (*(_LAYOUT if reading.get("kind") == kind else ()), *(_NAMING if naming else ()))
         offered |= {name: reading.get(name) for name in names}
         if offered.get("header"):  # taken on trust, it could cost a query its first row
             del offered["header"]
         gaps = {n: v for n, v in offered.items() if v is not None and getattr(self, n) is None}
-        return replace(self, **gaps, reused=frozenset(gaps))
+        is_same = self.encoder in (None, record.get("encoder"))
+        version = record.get("encoder_version", "") if is_same else ""
+        return replace(self, **gaps, reused=frozenset(gaps), encoder_version=version)
 
     def _has_label_table(self) -> bool:
         """`labels` may instead name an array that goes with the features."""
         path = self.labels or ""
-        return os.path.isfile(path) and not path.lower().endswith(".npy")
+        if not os.path.isfile(path) or path.lower().endswith(".npy"):
+            return False
+        with open(path, "rb") as stream:
+            start = stream.read(4096)
+        return not path.lower().endswith(".txt") or bool(re.search(rb"\S[ ,;|\t]", start))
 
     def for_sources(self) -> "Options":
         """Less the columns that belong to the label table."""
         if not self._has_label_table():
             return self
         group_column = self.group_column if self.join_on == "group" else None
-        return replace(self, labels=None, label_column=None, group_column=group_column)
+        return replace(
+            self, labels=None, label_column=None, group_column=group_column, has_label_table=True
+        )
 
     def label_table(self) -> LabelTable | None:
         """The table that `labels` names, less the columns that belong to the sources."""
@@ -198,6 +243,12 @@ class Options:
         given = asdict(self.for_sources())
         reading = {name: given[name] for name in (*_LAYOUT, *_NAMING) if given[name] is not None}
         method = {"method": SIFT, **self.sift()} if kind == "images" else {"method": PRECOMPUTED}
+        if self.encoder:
+            method = {
+                "method": ENCODER,
+                "encoder": self.encoder,
+                "encoder_version": self.encoder_version,
+            }
         return {**method, "sources": list(sources), "reading": {"kind": kind, **reading}}
 
     def for_next_sync(self) -> dict[str, Any]:
@@ -223,7 +274,7 @@ class Options:
 
     def job(self, record: Extraction) -> dict[str, Any]:
         """What must be the same for a run to go on from another's checkpoint."""
-        return {**record, **{name: getattr(self, name) for name in ("lengths", "mask", *_JOIN)}}
+        return {**record, **{name: getattr(self, name) for name in (*_CUTTING, *_JOIN)}}
 
 
 _GIVEN = [field.name for field in fields(Options) if field.default is None]

@@ -9,7 +9,8 @@ import numpy as np
 
 from dpmk.columns import as_column, with_blanks
 from dpmk.errors import InputError
-from dpmk.ingest.findings import FoundSet, names_option
+from dpmk.ingest.findings import RELEASED, FoundSet, names_option
+from dpmk.ingest.options import Options
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.sets import Sets, SetsInMemory, as_sets
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
@@ -44,6 +45,31 @@ class FileSets(SetsInMemory):
         return f"set {self.ids.item(position)!r}"
 
 
+class Texts:
+    """Queries in words, for an index or a model whose sets an encoder made from texts."""
+
+    def __init__(self, *texts: str) -> None:
+        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+            raise InputError("Give one or more texts, none of them empty.")
+        self.texts = texts
+
+    def encoded(self, record: Extraction | None) -> FileSets:
+        if not record or not (name := record.get("encoder")):
+            raise InputError(
+                "These sets were not made by an encoder, so a text cannot be compared with them."
+            )
+        from dpmk.ingest.encoders.batches import encode
+        from dpmk.ingest.encoders.models import Encoder
+
+        if (version := Encoder.find(name, record["encoder_version"]).version) != record[
+            "encoder_version"
+        ]:
+            raise InputError(f"The encoder in {name} has changed since it made the stored sets.")
+        sets = [FoundSet(text, RELEASED, "", raw=text) for text in self.texts]
+        results = encode(sets, False, Options(encoder=name, encoder_version=version))
+        return FileSets([one for own in results for one in own if isinstance(one, FoundSet)])
+
+
 def open_sets(
     given: Any, like: Taker | None, *, positions: bool | None = True, progress: Progress = silent
 ) -> Sets:
@@ -53,6 +79,8 @@ def open_sets(
     """
     if isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype != object:
         raise InputError("Expected a sequence of sets. Put a single one in a list.")
+    if isinstance(given, Texts):
+        return given.encoded(None if like is None else like.extraction)
     paths = [given] if isinstance(given, _PATHS) else given
     if isinstance(paths, list | tuple) and paths and all(isinstance(p, _PATHS) for p in paths):
         if len(paths) > 1 or not _is_store(Location.of(paths[0])):

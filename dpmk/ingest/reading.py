@@ -6,19 +6,17 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
-from importlib import import_module
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.cluster.settings import ClusterSettings
-from dpmk.errors import DpmkError, InputError
-from dpmk.ingest.findings import Bad, BytesRead, Finding, FoundSet
-from dpmk.ingest.options import EXTRA_OPTIONS, Options
+from dpmk.formats import FORMATS, TABLES
+from dpmk.ingest.admission import read_file, reader_of
+from dpmk.ingest.findings import BytesRead, Finding, FoundSet
+from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 from dpmk.progress import Progress
-from dpmk.pyramid.sets import first_non_finite_row
-from dpmk.storage.features.extras import attach_extras
 
 if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike, Cluster
@@ -34,44 +32,10 @@ _TASK_IMAGES = 16
 _ROUND_BYTES = 128 << 20
 _ROUND_TASKS_PER_THREAD = 64
 
-_Task = tuple[int, list[SourceFile], Options]
+_BATCH_IMAGES, _BATCH_TEXTS, _BATCH_CHARACTERS = 8, 512, 1 << 17
 
-
-def read_file(file: SourceFile, options: Options) -> Iterator[Finding]:
-    """All that a file holds. What is wrong with it is a finding too, never an exception."""
-    reader = _reader_of(file)
-    try:
-        for finding in reader.read(file, options):
-            yield _checked(finding, options) if isinstance(finding, FoundSet) else finding
-    except InputError as error:
-        yield Bad(str(error))
-    except DpmkError:
-        raise
-    except Exception as error:  # each library meets a damaged file in its own way
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        yield Bad(f"cannot be read as {file.suffix}: {' '.join(cause.split()).rstrip('.')}.")
-
-
-def _reader_of(file: SourceFile) -> Any:
-    """Imported late, since most readers need an extra."""
-    return import_module(f"dpmk.ingest.readers.{file.kind}")
-
-
-def _checked(found: FoundSet, options: Options) -> Finding:
-    if (row := first_non_finite_row(found.features)) is not None:
-        return Bad(
-            f"set {found.id!r}, row {row} holds NaN or an infinite value. "
-            "Drop or fill that feature; for rows of padding, give `padding='nan'`."
-        )
-    for extra in [extra for extra in found.extras if not options.leaves_out(extra)]:
-        values = {extra: found.extras[extra]}
-        try:
-            found.features = attach_extras(found.features, values, f"set {found.id!r}")
-        except InputError as error:
-            cure = f" To do without them, give `{EXTRA_OPTIONS[extra]}='none'`."
-            return Bad(f"{error}{'' if options.source_of(extra) else cure}")
-    found.extras = {}
-    return found
+_Task = tuple[int, list[Any], Options]
+"""Its number, and either files or (file, set) pairs for an encoder."""
 
 
 def read_files(
@@ -81,6 +45,9 @@ def read_files(
 
     Progress counts files or, where some are large, megabytes.
     """
+    if options.encoder:
+        yield from _encoded(files, options, client, progress)
+        return
     by_size = any(map(_is_streamed, files))
     stage, unit = ("megabytes", 10**6) if by_size else ("files", 1)
     edges = offsets_of([file.size if by_size else 1 for file in files]).tolist()
@@ -102,7 +69,38 @@ def read_files(
 def _bytes_done(file: SourceFile, finding: BytesRead | FoundSet) -> int:
     """A table is gone through twice: once by its rows, and once by its sets."""
     n_bytes = finding.n_bytes if isinstance(finding, BytesRead) else finding.features.nbytes
-    return n_bytes // 2 if file.kind in ("text", "parquet") else n_bytes
+    return n_bytes // 2 if FORMATS[str(file.kind)].gives == TABLES else n_bytes
+
+
+def _encoded(
+    files: Sequence[SourceFile], options: Options, client: "ClientLike", progress: Progress
+) -> Iterator[tuple[SourceFile, Finding]]:
+    """Without a cluster the model runs here, since it uses every core by itself."""
+    waiting = []
+    for file in files:
+        for finding in read_file(file, options):
+            if isinstance(finding, FoundSet) and finding.raw is not None:
+                waiting.append((file, finding))
+            elif not isinstance(finding, BytesRead):
+                yield file, finding
+    if not waiting:
+        return
+    most = _BATCH_IMAGES if files[0].kind == "images" else _BATCH_TEXTS
+    packs = _pack(waiting, lambda pair: len(pair[1].raw), _BATCH_CHARACTERS, most)
+    tasks = [(number, pack, options) for number, pack in enumerate(packs)]
+    with ExitStack() as stack:
+        results: Iterable[tuple[Any, list[Finding]]]
+        if client in (None, ClusterSettings()) or len(tasks) == 1:
+            results = (pair for t in tasks for pair in zip(t[1], encode_task(None, t), strict=True))
+        else:
+            from dpmk.cluster.connect import connect
+
+            cluster = stack.enter_context(connect(client))
+            results = _on_cluster(cluster, encode_task, tasks, lambda _: _TASK_BYTES)
+        progress("encoding", 0, len(waiting))
+        for done, ((file, _), findings) in enumerate(results, 1):
+            yield from ((file, finding) for finding in findings)
+            progress("encoding", done, len(waiting))
 
 
 def _is_streamed(file: SourceFile) -> bool:
@@ -126,12 +124,14 @@ def _by_file(
                 from dpmk.cluster.connect import connect
 
                 cluster = cluster or stack.enter_context(connect(client))
-                yield from _on_cluster(cluster, tasks)
+                yield from _on_cluster(
+                    cluster, read_task, tasks, lambda task: sum(f.size for f in task[1])
+                )
 
 
 def _while_quick(tasks: deque[_Task]) -> Iterator[tuple[SourceFile, list[Finding]]]:
     """Take tasks for as long as the rest look like less work than importing and starting Dask."""
-    _reader_of(tasks[0][1][0])  # its import is no measure of the work
+    reader_of(tasks[0][1][0])  # its import is no measure of the work
     seconds, n_done = 0.0, 0
     while tasks and seconds * len(tasks) <= _QUICK_SECONDS * n_done:
         task, started = tasks.popleft(), time.monotonic()
@@ -153,20 +153,30 @@ def _pack(
 
 
 def _on_cluster(
-    cluster: "Cluster", tasks: Sequence[_Task]
-) -> Iterator[tuple[SourceFile, list[Finding]]]:
+    cluster: "Cluster",
+    work: Callable[..., Any],
+    tasks: Sequence[_Task],
+    size_of: Callable[[_Task], int],
+) -> Iterator[tuple[Any, list[Finding]]]:
     """Results that come early wait for their turn. Rounds keep a slow file from piling them up."""
     from dpmk.cluster.window import run_tasks
 
     n_threads = max(sum(cluster.threads().values()), 1)
     limits = max(_ROUND_BYTES, n_threads * _TASK_BYTES), n_threads * _ROUND_TASKS_PER_THREAD
     early, turn = {}, tasks[0][0]
-    for tasks_now in _pack(list(tasks), lambda task: sum(file.size for file in task[1]), *limits):
-        for (number, files, _), findings in run_tasks(cluster, read_task, None, tasks_now):
+    for tasks_now in _pack(list(tasks), size_of, *limits):
+        for (number, files, _), findings in run_tasks(cluster, work, None, tasks_now):
             early[number] = zip(files, findings, strict=True)
             while turn in early:
                 yield from early.pop(turn)
                 turn += 1
+
+
+def encode_task(_shared: None, task: _Task) -> list[list[Finding]]:
+    from dpmk.ingest.encoders.batches import encode
+
+    _, pairs, options = task
+    return encode([found for _, found in pairs], pairs[0][0].kind == "images", options)
 
 
 def read_task(_shared: None, task: _Task) -> list[list[Finding]]:

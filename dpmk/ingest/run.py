@@ -8,7 +8,7 @@ from pathlib import Path
 from dpmk.ingest.appending import Appender
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.comparing import Comparison, Stored
-from dpmk.ingest.findings import Finding, FoundSet
+from dpmk.ingest.findings import Finding, FoundSet, Verdict
 from dpmk.ingest.sources import SourceFile
 from dpmk.ingest.syncing import Changes, Sync
 from dpmk.progress import Progress
@@ -38,7 +38,11 @@ class Run:
         self.checker.extras.expect_stored(writer.carried, is_finished=bool(writer.n_whole))
         found = Comparison(Stored.of_writer(writer), self.checker, self.sync, self.options)
         writer.record(record, "the sources")
-        sync = self._compare(found, Appender(writer, found).add_all)
+        try:
+            sync = self._compare(found, Appender(writer, found).add_all)
+        except Verdict:
+            writer.forget_checkpoint()
+            raise
         if sync and (edit := sync.edit(writer)):
             writer.edit(edit, progress)
         writer.ledger = found.ledger(set(map(str, writer.ids)) - (sync.gone if sync else set()))

@@ -1,46 +1,43 @@
 """Finding the files below each source, in an order that is the same everywhere."""
 
+import glob
 import os
 import re
+import stat
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
+from dpmk.columns import SIDES
 from dpmk.errors import InputError
-from dpmk.ingest.options import SIFT, Options
+from dpmk.formats import FORMATS, KINDS, TABLES, without_endings
+from dpmk.ingest.findings import folder_of, unclear
+from dpmk.ingest.folders import meaning_of
+from dpmk.ingest.options import Options
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.features.layouts import natural_order
-from dpmk.storage.files.location import ZARR_MARKS
+from dpmk.storage.files.location import ZARR_MARKS, Location
+from dpmk.storage.publishing.header import read_header
 
 Sources: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_SUFFIXES = {
-    "images": ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .pgm .ppm .pnm .pbm .jp2 .gif",
-    "numpy": ".npy .npz",
-    "matlab": ".mat",
-    "hdf5": ".h5 .hdf5 .hdf",
-    "colmap": ".db .sqlite .sqlite3",
-    "libpmk": ".psl",
-    "text": ".csv .tsv .tab .txt .dat .xyz .csv.gz .tsv.gz .txt.gz",
-    "parquet": ".parquet .pq",
-}
-KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-
-_FROM_TORCH = (
-    "is a PyTorch pickle, which can run code when it is loaded. Convert it with numpy.save(name, "
-    "torch.load(path, map_location='cpu', weights_only=True).detach().float().numpy())."
-)
 _CURES = {
-    ".pt": _FROM_TORCH,
-    ".pth": _FROM_TORCH,
+    ".siftgeo": "is a .siftgeo file. Save its descriptors as .bvecs or .npy.",
+    ".md": "is a text. Give an `encoder` for texts.",
     ".pkl": "is a pickle, which can run code. Load it yourself and call dpmk.write_store.",
     ".xlsx": "is a workbook. Save its sheet as CSV.",
 }
-_LITTER = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*", re.IGNORECASE | re.DOTALL)
+_LITTER = re.compile(
+    r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|_SUCCESS|cache-\w+\.arrow",
+    re.IGNORECASE | re.DOTALL,
+)
+_PART = re.compile(r"(part|data|train|test|validation)[-.]\d+\b.*\.(parquet|arrow)")
 _PROSE = re.compile(r"(readme|licen[cs]e)(\.|$)", re.IGNORECASE)
 
 
@@ -55,10 +52,16 @@ class SourceFile:
     size: int
     times: tuple[int, ...] = ()
     """When it was last written, and when anything about it last changed, in nanoseconds."""
+    kind: str | None = None
+    label: str = ""
+    folder_columns: tuple[tuple[str, str], ...] = ()
+    parts: tuple[str, ...] = ()
+    """The paths of all the files that make one table, if there are several."""
 
     @property
-    def kind(self) -> str | None:
-        return KINDS.get(self.suffix)
+    def is_in_a_split(self) -> bool:
+        folders = {name.removeprefix("split=") for name in self.id.casefold().split("/")[:-1]}
+        return bool(SIDES & (folders - set(self.label.casefold().split("/"))))
 
 
 def source_paths(sources: Sources) -> list[Path]:
@@ -83,33 +86,81 @@ def find_files(
     chosen: list[SourceFile] = []
     others: list[SourceFile] = []
     for path in source_paths(sources):
-        if path.is_dir():
+        if path.is_dir() and _is_zarr(path):
+            if read_header(Location.of(path)):
+                raise InputError(
+                    f"{path} is a Zarr store already. Give it to `compute_gram` as it is."
+                )
+            chosen.append(describe_file(str(path), known_root(path.parent, roots)))
+        elif path.is_dir():
             wanted, rest = _choose(path, known_root(path, roots), options, like)
             chosen += wanted
             others += rest
         elif path.is_file():
-            chosen.append(_readable(describe_file(str(path), known_root(path, roots))))
+            file = describe_file(str(path), known_root(path, roots))
+            chosen.append(_readable(_as_prose(file, options, like)))
         else:
             raise InputError(f"There is no file or folder {path}. Sources must be on a disk.")
     if not chosen:
         raise InputError("Give at least one file or folder to read.")
     if len({file.kind == "images" for file in chosen}) > 1:
         raise InputError("The sources mix images with ready features. Make a store for each.")
-    return list({file.path: file for file in reversed(chosen)}.values())[::-1], others
+    chosen = list({file.path: file for file in reversed(chosen)}.values())[::-1]
+    cut_by = options.id_column or (like or {}).get("reading", {}).get("id_column")
+    if cut_by and not options.file_in_id:
+        chosen = list(_with_parts_joined(chosen))
+    meaning = cache(meaning_of)
+    for place, file in enumerate(chosen):
+        label, columns = meaning(file.root, folder_of(file.id))
+        chosen[place] = replace(file, label=label, folder_columns=columns)
+    return chosen, others
+
+
+def _as_prose(file: SourceFile, options: Options, like: Extraction | None) -> SourceFile:
+    """With an encoder a .txt file is a text, not a table. Without one, no text can be read."""
+    if not (options.encoder or (like or {}).get("encoder")):
+        return replace(file, kind=None) if file.kind == "prose" else file
+    return (
+        replace(file, kind="prose") if file.suffix == ".txt" and not options.text_column else file
+    )
+
+
+def _with_parts_joined(files: list[SourceFile]) -> Iterator[SourceFile]:
+    """Spark and Hugging Face cut a table into files with no regard for its sets."""
+
+    def table_of(file: SourceFile) -> object:
+        folder, name = os.path.split(file.path)
+        return (folder, *part.groups()) if (part := _PART.fullmatch(name)) else file.path
+
+    for _, alike in groupby(files, table_of):
+        parts = list(alike)
+        yield (
+            parts[0]
+            if len(parts) == 1
+            else replace(_as_one(parts), parts=tuple(p.path for p in parts))
+        )
+
+
+def _as_one(files: list[SourceFile]) -> SourceFile:
+    times = tuple(map(max, zip(*(file.times for file in files if file.times), strict=True)))
+    return replace(files[0], size=sum(file.size for file in files), times=times)
 
 
 def _choose(
     folder: Path, root: str, options: Options, like: Extraction | None
 ) -> tuple[list[SourceFile], list[SourceFile]]:
     """A folder gives either its images or its feature files: whichever are more."""
-    if _is_zarr(folder):
-        raise InputError(f"{folder} is a Zarr store already. Give it to `compute_gram` as it is.")
     files = [describe_file(path, root) for path in _walk(str(folder), frozenset())]
     files = sorted(files, key=lambda file: [natural_order(part) for part in file.id.split("/")])
-    inputs = {options.labels, options.lengths, options.mask}
-    glob = (options.include or "*").lower()
-    files = [file for file in files if file.path not in inputs and fnmatch(file.id.lower(), glob)]
+    inputs = {options.labels, options.lengths, options.mask, options.set_ids}
+    pattern = (options.include or "*").lower()
+    files = [
+        _as_prose(file, options, like)
+        for file in files
+        if file.path not in inputs and fnmatch(file.id.lower(), pattern)
+    ]
     known = [file for file in files if file.kind and not _PROSE.match(os.path.basename(file.id))]
+    known = [file for file in known if file.kind != "zarr"] or known
     if not known:
         for file in (file for file in files if file.suffix in _CURES):
             _readable(file)
@@ -118,9 +169,36 @@ def _choose(
     n_images = sum(file.kind == "images" for file in known)
     take_images = 2 * n_images >= len(known)
     if like and 0 < n_images < len(known):
-        take_images = like.get("method") == SIFT
+        take_images = is_of_images(like)
+    elif take_images and not options.encoder:
+        _refuse_previews(folder, known)
     wanted = {file: None for file in known if (file.kind == "images") == take_images}
     return list(wanted), [file for file in files if file not in wanted]
+
+
+def is_of_images(record: Extraction | None) -> bool:
+    return (record or {}).get("reading", {}).get("kind") == "images" or (record or {}).get(
+        "method"
+    ) == "sift"
+
+
+def _refuse_previews(folder: Path, files: list[SourceFile]) -> None:
+    """Pictures that are named like feature files may be their sources, or only previews."""
+
+    def stem(file: SourceFile) -> str:
+        return without_endings(os.path.basename(file.id))
+
+    others = [f for f in files if f.kind != "images" and FORMATS[str(f.kind)].gives != TABLES]
+    stems = {stem(file) for file in files if file.kind == "images"} if others else set()
+    stems |= {re.split(r"[_.-](?=[^_.-]*$)", name)[0] for name in stems}  # as in "s1_thumb"
+    if twins := [file for file in others if stem(file) in stems]:
+        homes = {folder_of(file.id) for file in twins}
+        home = f"{glob.escape(min(homes))}/" if len(homes) == 1 and "" not in homes else ""
+        raise unclear(
+            f"{folder} has images and, named like them, feature files such as {twins[0].id}. "
+            "Choose which to read with `include`.",
+            include=f"{home}*{twins[0].suffix}",
+        )
 
 
 def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
@@ -138,6 +216,8 @@ def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
             yield entry.path
         elif not _is_zarr(Path(entry.path)):
             yield from _walk(entry.path, ancestors | {real})
+        elif not read_header(Location.of(entry.path)):
+            yield entry.path
 
 
 def _is_zarr(folder: Path) -> bool:
@@ -148,13 +228,17 @@ def describe_file(path: str, root: str) -> SourceFile:
     below = os.fsencode(path[len(root) :].lstrip(os.sep)).decode(errors="backslashreplace")
     name = unicodedata.normalize("NFC", below.replace(os.sep, "/"))
     stem, suffix = os.path.splitext(name.lower())
-    suffix = os.path.splitext(stem)[1] + suffix if suffix == ".gz" else suffix
+    suffix = os.path.splitext(stem)[1] + suffix if suffix in (".gz", ".zip") else suffix
     try:
         status = os.stat(path)
     except OSError:  # a broken link is kept, so that its reader reports it
-        return SourceFile(path, root, name, suffix, 0)
+        return SourceFile(path, root, name, suffix, 0, kind=KINDS.get(suffix))
     times = status.st_mtime_ns, status.st_ctime_ns
-    return SourceFile(path, root, name, suffix, status.st_size, times)
+    if stat.S_ISDIR(status.st_mode):
+        whole = SourceFile(path, root, name, ".zarr", 0, times, "zarr")
+        chunks = (os.path.join(place, one) for place, _, names in os.walk(path) for one in names)
+        return _as_one([whole, *(describe_file(chunk, root) for chunk in chunks)])
+    return SourceFile(path, root, name, suffix, status.st_size, times, KINDS.get(suffix))
 
 
 def _readable(file: SourceFile) -> SourceFile:

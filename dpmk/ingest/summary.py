@@ -6,7 +6,7 @@ import numpy as np
 
 from dpmk.blocks import offsets_of
 from dpmk.columns import count_values
-from dpmk.ingest.options import SIFT
+from dpmk.ingest.options import ENCODER, SIFT
 from dpmk.pyramid.grids.scaling import usual_distances, wild_values
 from dpmk.pyramid.sets import name_row
 from dpmk.storage.features.store import FeatureStore
@@ -41,7 +41,7 @@ def summarise(store: FeatureStore) -> dict[str, Any]:
 
 def advice(store: FeatureStore) -> list[str]:
     """What would make a poor Gram. SIFT's columns are scaled on purpose, and get no advice."""
-    if (store.extraction or {}).get("method") == SIFT or not store.sizes.any():
+    if (store.extraction or {}).get("method") in (SIFT, ENCODER) or not store.sizes.any():
         return []
     rows, sample = _sample(store)
     halves = sample.astype(float) / 2  # so that differences cannot overflow

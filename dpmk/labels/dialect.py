@@ -1,14 +1,17 @@
 """How a text table is spelled: its delimiter, and the title lines above it."""
 
 import csv
-import gzip
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import mode
 from typing import Any, TextIO
+
+import fsspec.utils
+from fsspec.implementations.local import LocalFileSystem
 
 from dpmk.errors import InputError
 
@@ -30,9 +33,11 @@ def check_encoding(encoding: str | None) -> None:
 
 @contextmanager
 def open_text(path: str, encoding: str | None) -> Iterator[TextIO]:
-    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    packing = fsspec.utils.infer_compression(path)
     try:
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as text:
+        with LocalFileSystem().open(
+            path, "rt", compression=packing, encoding=encoding or "utf-8-sig"
+        ) as text:
             yield text
     except UnicodeError:
         raise InputError(
@@ -73,7 +78,7 @@ def sniff(
 ) -> Dialect:
     """Judge by a table's first lines. A line is a title only if it cannot be a row."""
     first = skip_lines or 0
-    numbered = _rows(lines[first : first + SAMPLE_LINES], first)
+    numbered = numbered_rows(lines[first : first + SAMPLE_LINES], first)
     filled = {number: line for number, line in numbered if not is_blank(line)}
     body = [line for line in filled.values() if not line.startswith("#")] or list(filled.values())
     delimiter = _NAMED_DELIMITERS.get(delimiter or "", delimiter)
@@ -81,13 +86,16 @@ def sniff(
     rows = [dialect.cells(line) for line in reversed(body[-5:])]
     width = mode(map(len, rows)) if rows else 0
     usual = max((sum(map(bool, row)) for row in rows), default=0)
+    firsts = Counter(dialect.cells(line)[0] for line in body)
     for number, line in filled.items():
-        if skip_lines is not None or not _is_title(line, dialect.cells(line), width, usual):
+        cells = dialect.cells(line)
+        has_an_id = of_numbers and len(cells) > 1 and cells[0] and firsts[cells[0]] > 1
+        if skip_lines is not None or has_an_id or not _is_title(line, cells, width, usual):
             return Dialect(dialect.delimiter, number)
     return Dialect(dialect.delimiter, len(lines))
 
 
-def _rows(lines: Sequence[str], first: int) -> Iterator[tuple[int, str]]:
+def numbered_rows(lines: Iterable[str], first: int) -> Iterator[tuple[int, str]]:
     """Numbered lines, joined where a quoted cell holds a line break."""
     row = ""
     for number, line in enumerate(lines, first):
@@ -117,5 +125,8 @@ def _is_title(line: str, cells: list[str], width: int, usual: int) -> bool:
         return len(cells) != width or cells[0] == "#" or width == 1
     numbers = [bool(NUMBER.fullmatch(cell)) for cell in cells if cell] or [False]
     fits = len(cells) == width and 2 * len(numbers) >= usual
-    is_damaged_row = numbers[0] or (numbers[-1] and 2 * len(numbers) > usual)
+    has_values = sum(numbers) > 1 or any(
+        re.fullmatch(r"[-+]?[0-9]*\.[0-9]+", cell) for cell in cells
+    )
+    is_damaged_row = numbers[0] or (numbers[-1] and (has_values or 2 * len(numbers) > usual))
     return not fits and not is_damaged_row

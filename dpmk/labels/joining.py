@@ -76,7 +76,15 @@ def _join(
         given = aligned(labels, ids, "labels")
         if row_ids is None or not is_blank(given).all():
             found = found._replace(labels=given)
-    return Labelling(*map(with_blanks, found))
+    tidy = Labelling(*map(with_blanks, found))
+    if found.labels is not None and tidy.labels is not None and found.labels.dtype.kind == "O":
+        for place in np.flatnonzero(found.labels != tidy.labels)[:1]:
+            log.info(spelling_note(found.labels[place], tidy.labels[place]))
+    return tidy
+
+
+def spelling_note(text: str, taken_for: str) -> str:
+    return f"Took the label {text!r} for {repr(taken_for) if taken_for else 'a missing one'}."
 
 
 def aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:
@@ -100,10 +108,13 @@ def _read_table(
 ) -> Labelling:
     if table.join_on == "group" and stored.groups is None:
         raise InputError("The sets have no groups to join on. Drop `join_on`.")
-    side = SideTable(table)
+    names = stored.groups if table.join_on == "group" and stored.groups is not None else ids
+    known = [*names.tolist(), *([] if rivals is None else rivals.tolist())]
+    side = SideTable(table, list(map(as_text, known)), guess_groups=stored.groups is None)
+    for note in side.notes if rivals is None else ():
+        log.info(note)
     for rival in () if rivals is None or side.on_group else rivals.tolist():
         side.row_of(as_text(rival))  # so that no short name serves two sets
-    names = stored.groups if side.on_group and stored.groups is not None else ids
     rows = [side.row_of(as_text(name)) for name in names.tolist()]
     if not (matched := [row for row in rows if row]):
         if rivals is not None:  # a result's columns need not be in the table
@@ -121,8 +132,7 @@ def _read_table(
         raise InputError(f"{table.path}: choose its labels with `label_column`.")
     else:
         log.info(f"Taking no labels from {table.path}. If it has some, give `label_column`.")
-    # A column that merely is called "group" must not undo the stored protection against leaks.
-    if groups is None or table.group_column is not None:
+    if matched[0].group is not None:
         before = [None] * len(ids) if groups is None else groups.tolist()
         pairs = zip(rows, before, strict=True)
         groups = np.array([as_text(row.group if row else old) for row, old in pairs], object)

@@ -2,6 +2,9 @@
 
 import logging
 import os
+import re
+from collections.abc import Container
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 
 MAX_BASIS = 8192
 _MOST_HELD_OUT_SCORED = 2000
+_VERDICT_NAME = re.compile("^similar|same|match|label")
 _VERDICTS = {
     **dict.fromkeys(("1", "true", "yes", "similar", "same"), True),
     **dict.fromkeys(("0", "-1", "false", "no", "dissimilar", "different"), False),
@@ -110,6 +114,34 @@ def _supervision(
     return ByLabels(classes, codes)
 
 
+def _verdict_of(cell: str) -> bool | None:
+    return _VERDICTS.get(re.sub(r"[.,]0*$", "", cell.lower()))
+
+
+def _pair_columns(rows: list[list[str]], ids: Container[str]) -> list[list[str]]:
+    """Each row as two ids and a verdict, wherever those columns stand, and less any header."""
+    columns = list(zip_longest(*rows, fillvalue=""))
+    # A header is known by naming no set, since its last cell may well be "similar".
+    first = int(bool(rows) and not any(cell in ids for cell in rows[0]))
+    are_verdicts = [
+        np.mean([_verdict_of(c) is not None for c in own[first:]] or 0) for own in columns
+    ]
+    are_ids = [np.mean([cell in ids for cell in own[first:]] or 0) for own in columns]
+    verdicts = [place for place, share in enumerate(are_verdicts) if share > 0.5]
+    named = [n for n in verdicts if first and _VERDICT_NAME.search(columns[n][0].lower())]
+    for verdict in named or verdicts[::-1]:
+        others = [
+            n for n, share in enumerate(are_ids) if share > 0.5 and n != verdict and columns[n][0]
+        ]
+        is_clear = len(named or [n for n in verdicts if n not in others]) == 1
+        if len(others) == 2 and is_clear:
+            return [
+                list(row)
+                for row in zip(*(columns[n][first:] for n in (*others, verdict)), strict=True)
+            ]
+    return rows[first:]
+
+
 def _read_pairs(source: Any, gram: Gram) -> Pairs:
     places = {as_text(set_id): place for place, set_id in enumerate(gram.ids.tolist())}
     name, rows = "`pairs`", source
@@ -117,19 +149,18 @@ def _read_pairs(source: Any, gram: Gram) -> Pairs:
         name = os.fspath(source)
         with naming_table(name):
             rows = read_rows(name)
-        # A header is known by naming no set, since its last cell may well be "similar".
-        rows = rows[1:] if rows and places.keys().isdisjoint(rows[0][:2]) else rows
+        rows = _pair_columns(rows, places)
     kinds: dict[bool, list] = {True: [], False: []}
     for row in rows:
         *ids, verdict = map(as_text, row)
-        if len(ids) != 2 or verdict.lower() not in _VERDICTS:
+        if len(ids) != 2 or (is_similar := _verdict_of(verdict)) is None:
             raise InputError(
                 f"Each row of {name} needs two ids, then 1 for similar or 0 for dissimilar, "
                 f"unlike {[*ids, verdict]}."
             )
         if unknown := [set_id for set_id in ids if set_id not in places]:
             raise InputError(f"{name} names {unknown[0]!r}, which is no set of {gram.location}.")
-        kinds[_VERDICTS[verdict.lower()]].append([places[set_id] for set_id in ids])
+        kinds[is_similar].append([places[set_id] for set_id in ids])
     return checked_pairs(kinds[True], kinds[False], len(gram))
 
 

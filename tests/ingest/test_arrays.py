@@ -121,7 +121,7 @@ def test_lengths_may_be_in_a_file_of_their_own(source, sets, read):
 @pytest.mark.parametrize("order", [1, -1])
 def test_zero_rows_without_lengths_are_ambiguous(source, sets, read, order):
     np.save(source / "x.npy", batch := padded(sets)[:, ::order])
-    with pytest.raises(InputError, match=r"set 1 .* all-zero row.*`padding=0`"):
+    with pytest.raises(InputError, match=r"set 'x.npy:1' .* all-zero row.*`padding=0`"):
         read(source)
     assert list(read(source, padding=0).values()) == lists(s[::order] for s in sets)
     assert list(read(source, padding="none").values()) == batch.tolist()
@@ -199,9 +199,8 @@ class Trap:
 def test_nothing_is_unpickled(source, read):
     np.save(source / "a.npy", np.array([Trap()]))
     np.savez(source / "a.npz", sets=np.array([Trap()]))
-    (source / "a.pt").write_bytes(b"PK")
-    for name, cure in (("a.npy", "numpy.savez"), ("a.npz", "numpy.savez"), ("a.pt", "torch.load")):
-        with pytest.raises(InputError, match=cure):
+    for name in ("a.npy", "a.npz"):
+        with pytest.raises(InputError, match=r"numpy\.savez"):
             read(source / name)
 
 

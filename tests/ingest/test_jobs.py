@@ -160,7 +160,8 @@ def test_repeated_ids_are_refused_or_told_apart(source, store, sets):
     ("options", "message"),
     [
         ({"grid_step": 8}, "`grid_step` is for images"),
-        ({"id_column": 0}, "`id_column` is for tables"),
+        ({"text_column": 0}, "`text_column` is for tables"),
+        ({"encoder": "a/b"}, "`encoder` is for images and texts"),
         ({"grid_points": 200}, "square"),
         ({"label_pattern": "("}, "regular expression"),
         ({"colour": True}, "no option 'colour'"),

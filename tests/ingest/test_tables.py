@@ -6,8 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from dpmk import InputError
-from dpmk.ingest.readers import parquet, text
-from dpmk.ingest.tables import gathering
+from dpmk.ingest import gathering
+from dpmk.ingest.readers import parquet
+from dpmk.ingest.tables import parsing
 
 CLEAN = "bag,kind,x,y\n007,cat,0.1,-2\n7,dog,3,4.25\n007,cat,1e-3,1234.5678901234567\n"
 SETS = {"007": [[0.1, -2], [0.001, 1234.5678901234567]], "7": [[3, 4.25]]}
@@ -65,7 +66,6 @@ def test_labels_and_groups_come_from_columns(table, ingest):
 @pytest.mark.parametrize(
     ("content", "message", "cure"),
     [
-        (ROWS, "line 1 .*`header=False`", {"header": False}),
         ("a,b,400,410\n" + ROWS, "line 1 .*`header=True`", {"header": True}),
         (CLEAN.encode("utf-16"), "`encoding", {"encoding": "utf-16"}),
         ("3,2\n" + CLEAN, "skip_lines", {"skip_lines": 1}),
@@ -103,9 +103,15 @@ def test_a_comma_that_may_mark_thousands_is_ambiguous(table, read):
     ],
 )
 def test_a_bad_row_is_named(table, read, monkeypatch, row, message):
-    monkeypatch.setattr(text, "BATCH_BYTES", 320)
+    monkeypatch.setattr(parsing, "BATCH_BYTES", 320)
     with pytest.raises(InputError, match=f"t.csv: .*{message}"):
         read(table(CLEAN + "\n" + "7,dog,5,6\n" * 100 + row), **BY_NAME)
+
+
+def test_a_first_row_of_numbers_is_data_if_its_id_comes_again(table, read):
+    assert read(table(ROWS), **BY_PLACE) == SETS
+    with pytest.raises(InputError, match=r"line 1 .*`header=False`"):
+        read(table("a,cat,1,2\nb,dog,3,4\n"), **BY_PLACE)
 
 
 def test_an_index_or_a_label_does_not_become_a_feature(table, read):
@@ -161,7 +167,7 @@ def test_columns_are_matched_by_name_between_tables(table, ingest, read):
 
 @pytest.mark.parametrize("kind", ["csv", "columns", "vectors"])
 def test_scattered_rows_are_gathered_in_their_order(source, table, read, monkeypatch, kind):
-    for module in (text, parquet, gathering):
+    for module in (parsing, parquet, gathering):
         monkeypatch.setattr(module, "BATCH_BYTES", 400)
     random = np.random.default_rng(0)
     ids, rows = random.integers(30, size=400), random.random((400, 2))
@@ -212,8 +218,8 @@ def test_bad_parquet_is_refused(source, read, features, message):
 
 def test_a_named_column_that_may_be_a_label_is_never_a_feature_without_a_word(table, ingest):
     rows = "".join(f"b{n // 2},{n * 0.7},{n // 2 % 2}\n" for n in range(8))
-    notes = ingest(table(f"bag,x,outcome\n{rows}"), id_column="bag").notes
-    assert notes[0].startswith("Kept as a feature, but column 'outcome' has one whole number")
+    with pytest.raises(InputError, match="column 'outcome' has one whole number"):
+        ingest(table(f"bag,x,outcome\n{rows}"), id_column="bag")
     with pytest.raises(InputError, match="'bag_label' is named like an id or a label"):
         ingest(table(f"bag,x,bag_label\n{rows}"), id_column="bag")
 

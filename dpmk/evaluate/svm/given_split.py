@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dpmk.columns import as_text
+from dpmk.columns import SIDES, TEST, TRAIN, VALIDATION, as_text
 from dpmk.errors import InputError
 from dpmk.labels.joining import aligned, labels_for
 from dpmk.labels.side_table import LabelTable
 from dpmk.storage.features.layouts import natural_order, open_store
 from dpmk.storage.results.result import Result
 
-_TRAIN = {"train", "training", "trainval"}
-_TEST = {"test", "testing", "holdout"}
-_VALIDATION = {"val", "valid", "validation", "dev"}
 _UNCLEAR = ({"0", "1"}, {"true", "false"}, {"yes", "no"})  # either might mark the training sets
 _MOST_FOLDS = 100
 
@@ -34,10 +31,10 @@ class GivenSplit:
     @classmethod
     def of(cls, column: np.ndarray) -> "GivenSplit":
         split = cls(np.array([as_text(value).lower() for value in column.tolist()], object))
-        names, known = split._names, _TRAIN | _TEST | _VALIDATION
+        names, known = split._names, SIDES
         if names & known and (unknown := names - known):
             raise InputError(f"The split has {min(unknown)!r}, which is not train, val or test.")
-        if names & known and not (names & _TRAIN and names - _TRAIN):
+        if names & known and not (names & TRAIN and names - TRAIN):
             raise InputError(f"The split needs both train and test, but has only {sorted(names)}.")
         if names in _UNCLEAR:
             raise InputError(f"The split has only {sorted(names)}. Write train and test instead.")
@@ -54,7 +51,7 @@ class GivenSplit:
 
     @property
     def has_one_test(self) -> bool:
-        return bool(self._names & _TRAIN)
+        return bool(self._names & TRAIN)
 
     def sides(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each fold's training and test sets, as positions among these rows."""
@@ -63,7 +60,7 @@ class GivenSplit:
             return np.flatnonzero([side in names for side in self.sides_of_sets[rows].tolist()])
 
         if self.has_one_test:
-            yield among(_TRAIN), among(self._names & _TEST or _VALIDATION)
+            yield among(TRAIN), among(self._names & TEST or VALIDATION)
         else:
             for name in sorted(self._names, key=natural_order):
                 yield among(self._names - {name}), among({name})
@@ -71,7 +68,7 @@ class GivenSplit:
     def describe(self, n_train: int, n_test: int) -> str:
         if not self.has_one_test:
             return f"{len(self._names)} given folds"
-        unused = self._names & _VALIDATION and self._names & _TEST
+        unused = self._names & VALIDATION and self._names & TEST
         text = f"as given: {n_train:,} sets to train and {n_test:,} to test"
         return text + ", without the validation sets" * bool(unused)
 
@@ -82,6 +79,14 @@ def with_split_column(labels: Any, name: str | None) -> Any:
         return labels
     table = labels if isinstance(labels, LabelTable) else LabelTable(labels)
     return replace(table, split_column=name)
+
+
+def _split_by_folders(ids: np.ndarray) -> np.ndarray | None:
+    """Where each id has a folder such as "train" or "split=test"."""
+    folders = (as_text(set_id).lower().split("/")[:-1] for set_id in ids.tolist())
+    names = ([part.rpartition("=")[2] for part in parts] for parts in folders)
+    sides = [next(filter(SIDES.__contains__, own), "") for own in names]
+    return np.array(sides, object) if all(sides) else None
 
 
 def read_split_column(sets: Any, labels: Any, name: str) -> np.ndarray:
@@ -97,6 +102,8 @@ def read_split_column(sets: Any, labels: Any, name: str) -> np.ndarray:
             )
     else:
         found = sets.column(name) if hasattr(sets, "column") else None
+    if found is None and name == "split" and hasattr(sets, "ids"):
+        found = _split_by_folders(sets.ids)
     if found is None:
         raise InputError(f"The sets have no column {name!r}. Give a table with it as `labels`.")
     return found

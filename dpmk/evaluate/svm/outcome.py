@@ -1,6 +1,7 @@
 """What is to be predicted, as classes or as a quantity, for the sets that have a label."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,11 @@ log = logging.getLogger(__name__)
 CLASSIFICATION, REGRESSION = TASKS = "classification", "regression"
 FEW_VALUES = 20
 _RARE_SHARE = 0.1
+
+
+_STARTS_AS_NUMBER = re.compile(r"[-+<>\u2212$\u20ac\u00a3 ]*\.?[0-9]")
+_ONLY_DIGITS = re.compile(r"[-+]?[0-9]+,[0-9]+")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,26 @@ def outcome_of(labelling: Labelling, seen: np.ndarray, task: str | None) -> Outc
     testable = ~np.isin(groups[rows], groups[seen])
     codes, groups, numbers = codes[rows], groups[rows], as_numbers(values)
     group_names = None if labelling.groups is None else labelling.groups[rows]
+    if numbers is None and task != CLASSIFICATION:
+        _refuse_spoiled_numbers(values.tolist(), len(rows))
     if (task or _guess_task(numbers, codes, groups)) == CLASSIFICATION:
         return Outcome(rows, codes, groups, testable, values, group_names)
     if numbers is None or not np.isfinite(numbers).all():
         raise InputError("Regression needs labels that are all finite numbers.")
     return Outcome(rows, numbers[codes], groups, testable, None, group_names)
+
+
+def _refuse_spoiled_numbers(texts: list[str], n_sets: int) -> None:
+    """One cell with a unit or an error would turn a quantity into a class for each value."""
+    odd = [text for text in texts if as_numbers(np.array([text], object)) is None]
+    odd.sort(key=lambda text: bool(_ONLY_DIGITS.fullmatch(text)))
+    n_numeric = sum(bool(_STARTS_AS_NUMBER.match(text)) for text in texts)
+    is_quantity = 2 * n_numeric > len(texts) > max(n_sets / 2, 3)
+    if is_quantity or (odd and _SPREADSHEET_ERROR.fullmatch(odd[0])):
+        raise InputError(
+            f"The label {odd[0]!r} is no plain number. Correct it or leave it empty, with no units "
+            "and no thousands separators. If it is a class, give `task='classification'`."
+        )
 
 
 def _guess_task(numbers: np.ndarray | None, codes: np.ndarray, groups: np.ndarray) -> str:

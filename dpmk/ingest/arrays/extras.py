@@ -8,14 +8,14 @@ from dpmk.ingest.options import EXTRA_OPTIONS, Options
 from dpmk.pyramid.feature_set import ROW_SHAPES
 from dpmk.pyramid.sets import REAL_KINDS
 
-_POSITION_NAMES = ("coords", "keypoints", "positions")
+POSITION_NAMES = ("coords", "keypoints", "positions")
 
 
 def extra_names(arrays: Mapping[str, Any], key: str, options: Options) -> dict[str, list[str]]:
     """For each extra, the arrays that may hold it: the one that was named, or the usual ones."""
     names = {extra: [name] for extra in EXTRA_OPTIONS if (name := options.source_of(extra))}
     if options.positions is None:
-        names["positions"] = [name for name in _POSITION_NAMES if name in arrays and name != key]
+        names["positions"] = [name for name in POSITION_NAMES if name in arrays and name != key]
     return names
 
 

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from dpmk.errors import InputError
+from dpmk.ingest.arrays.views import UNNAMED
 from dpmk.ingest.findings import BATCH_BYTES, check_claim
 
 MOST_COMPRESSION = 1100  # Deflate cannot shrink anything more than 1,032 times
-UNNAMED = ""
-"""The name of a .npy file's only array."""
 
 
 @contextmanager

@@ -1,1 +1,4 @@
-"""One reader for each kind of file. Each has `read(file, options)`, which yields findings."""
+"""One reader for each of `dpmk.formats`. Its `read(file, options)` yields what the file holds.
+
+That is a `Bundle` of arrays, a `Table` or a `FoundSet`. The admission cuts and checks them all.
+"""

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from dpmk.errors import InputError, import_extra
-from dpmk.ingest.findings import Finding, FoundSet, Note, folder_of
+from dpmk.ingest.findings import RELEASED, Finding, FoundSet, Note
 from dpmk.ingest.options import Options
+from dpmk.ingest.pictures import cv2, load_picture
 from dpmk.ingest.sources import SourceFile
-
-cv2 = import_extra("cv2", "images")
 
 SIFT_DIMENSION = 128
 
 
 def read(file: SourceFile, options: Options) -> Iterator[Finding]:
-    settings = options.sift()
-    image = _load(file)
+    if options.encoder:
+        yield FoundSet(file.id, RELEASED, raw=file.path)
+        return
+    settings, (image, notes) = options.sift(), load_picture(file.path, in_colour=False)
+    yield from notes
     original_size = np.array(image.shape[::-1])
     if 0 < (max_side := settings["max_side"]) < max(image.shape):
         size = [max(round(side * max_side / max(image.shape)), 1) for side in image.shape[::-1]]
@@ -26,18 +27,7 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
         yield Note(f"Shrank large images to {max_side} pixels. Change that with `max_side`.")
     features, points = _describe(image, settings)
     extras = {"positions": points * (original_size / image.shape[::-1])}
-    yield FoundSet(file.id, features, folder_of(file.id), extras=extras)
-
-
-def _load(file: SourceFile) -> np.ndarray:
-    # Unlike imread, imdecode takes any path and does not paint the rest of a cut-off JPEG grey.
-    content = np.fromfile(file.path, np.uint8)
-    image = cv2.imdecode(content, cv2.IMREAD_ANYDEPTH) if len(content) else None
-    if image is None:
-        raise InputError("it is no image, or is cut short.")
-    if image.dtype != np.uint8:  # a 12-bit camera's picture would be black in its top 8 of 16 bits
-        image = cv2.normalize(image, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-    return image
+    yield FoundSet(file.id, features, extras=extras)
 
 
 def _describe(image: np.ndarray, settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from dpmk.errors import InputError
-from dpmk.ingest.findings import Finding, FoundSet, check_claim, folder_of
+from dpmk.ingest.findings import Finding, FoundSet, check_claim
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 
@@ -22,7 +22,7 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
             size = int(_take(stream, file, "<i4", 1, name)[0])
             features = _take(stream, file, "<f4", size * dimension, name).reshape(size, dimension)
             extras = {"weights": _take(stream, file, "<f4", size, name)}
-            yield FoundSet(f"{file.id}:{position}", features, folder_of(file.id), extras=extras)
+            yield FoundSet(f"{file.id}:{position}", features, extras=extras)
         if stream.read(1):
             raise InputError(f"it goes on after the {n_sets:,} sets that its header claims.")
 

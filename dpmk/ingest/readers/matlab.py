@@ -1,4 +1,4 @@
-"""MATLAB's .mat files: matrices, and cell arrays with a set in each cell."""
+"""MATLAB's .mat files: matrices, sparse or not, and the structs and cells that hold them."""
 
 import math
 from collections.abc import Iterator
@@ -6,64 +6,96 @@ from typing import Any
 
 import numpy as np
 import scipy.io
+import scipy.sparse
+from scipy.io.matlab import MatlabFunction, MatlabObject, MatlabOpaque
 
-from dpmk.ingest.arrays.bundle import Cells, read_bundle
+from dpmk.errors import InputError
 from dpmk.ingest.arrays.npy import MOST_COMPRESSION
-from dpmk.ingest.findings import Finding, check_claim
+from dpmk.ingest.arrays.views import Cells, Lazy, dense, flatten
+from dpmk.ingest.findings import Bundle, Note, check_claim
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 
 _HDF5_VERSION = 2  # what SciPy calls MATLAB's -v7.3
 
 
-def read(file: SourceFile, options: Options) -> Iterator[Finding]:
+def read(file: SourceFile, options: Options) -> Iterator[Bundle | Note]:
+    objects: list[Any] = []
     if scipy.io.matlab.matfile_version(file.path)[0] == _HDF5_VERSION:
         from dpmk.ingest.readers.hdf5 import h5py
 
         with h5py.File(file.path, "r") as root:
-            found = {name: node for name, node in root.items() if isinstance(node, h5py.Dataset)}
-            arrays = {name: _from_hdf5(dataset) for name, dataset in found.items()}
-            yield from read_bundle(arrays, file.id, options)
+            yield from _bundle(_from_hdf5(root, objects), objects)
         return
-    for name, shape, kind in scipy.io.whosmat(file.path):
+    for name, shape, kind in _claims(file.path):
         if kind != "sparse":
             check_claim(math.prod(shape), file.size * MOST_COMPRESSION, f"variable {name!r}")
-    variables = scipy.io.loadmat(file.path)
-    arrays = {n: _from_scipy(v) for n, v in variables.items() if isinstance(v, np.ndarray)}
-    yield from read_bundle(arrays, file.id, options)
+    variables = {n: v for n, v in scipy.io.loadmat(file.path).items() if not n.startswith("__")}
+    yield from _bundle({n: _from_scipy(v, objects) for n, v in variables.items()}, objects)
 
 
-def _from_scipy(value: np.ndarray) -> Any:
-    if value.dtype != object:
-        return value
-    cells = value.ravel(order="F")
-    if all(getattr(cell, "dtype", value.dtype).kind == "U" for cell in cells):
-        return np.array(["".join(cell.ravel()) for cell in cells])
-    return Cells(len(cells), cells.__getitem__)
+def _claims(path: str) -> list[Any]:
+    try:
+        return scipy.io.whosmat(path)
+    except TypeError:  # it cannot describe an object
+        return []
 
 
-def _from_hdf5(dataset: Any) -> Any:
-    from dpmk.ingest.readers.hdf5 import check_dataset
+def _bundle(variables: dict[str, Any], objects: list[Any]) -> Iterator[Bundle | Note]:
+    arrays = flatten(variables)
+    if objects:
+        if not any(
+            isinstance(a, Cells) or min(a.shape) > 1 < len(a.shape) for a in arrays.values()
+        ):
+            raise InputError(
+                "it holds a MATLAB object, such as a table or a data set, which only MATLAB can "
+                "open. There, save plain arrays: data = double(x); save('plain.mat', 'data')."
+            )
+        yield Note("Left out MATLAB objects, which only MATLAB can open.")
+    yield Bundle(arrays)
 
-    check_dataset(dataset)
-    kind = dataset.attrs.get("MATLAB_class")
-    if dataset.attrs.get("MATLAB_empty"):  # it holds its shape, not its values
+
+def _from_scipy(value: Any, objects: list[Any]) -> Any:
+    if isinstance(value, MatlabObject | MatlabOpaque | MatlabFunction):
+        objects.append(value)
+        return {}
+    if scipy.sparse.issparse(value):
+        return dense(value)
+    if fields := value.dtype.names:
+        structs = [{n: _from_scipy(one[n], objects) for n in fields} for one in value.ravel("F")]
+        return structs[0] if len(structs) == 1 else structs
+    if value.dtype == object:
+        return _cells([_from_scipy(cell, objects) for cell in value.ravel("F")], value.shape)
+    return value
+
+
+def _from_hdf5(node: Any, objects: list[Any]) -> Any:
+    from dpmk.ingest.readers.hdf5 import checked, h5py
+
+    kind = node.attrs.get("MATLAB_class")
+    if "MATLAB_object_decode" in node.attrs:  # its numbers are handles
+        objects.append(node)
+        return {}
+    if n_rows := node.attrs.get("MATLAB_sparse"):
+        parts: tuple[Any, ...] = tuple(
+            node[name][:] if name in node else [] for name in ("data", "ir", "jc")
+        )
+        return dense(scipy.sparse.csc_array(parts, (int(n_rows), len(parts[2]) - 1)))
+    if isinstance(node, h5py.Group):
+        return {n: _from_hdf5(own, objects) for n, own in node.items() if not n.startswith("#")}
+    if checked(node).attrs.get("MATLAB_empty"):  # it holds its shape, not its values
         return np.empty((0, 0))
     if kind == b"char":
-        return np.array([row.tobytes().decode("utf-16-le") for row in dataset[()].T])
-    if kind != b"cell":
-        return _Reversed(dataset)
-    references = dataset[()].ravel()
-    cells = Cells(len(references), lambda place: _from_hdf5(dataset.file[references[place]])[:])
-    is_text = dataset.file[references[0]].attrs.get("MATLAB_class") == b"char"
-    return np.array(["".join(cells.at(n)) for n in range(len(references))]) if is_text else cells
+        return np.array([row.tobytes().decode("utf-16-le") for row in node[()].T])
+    # MATLAB is column-major, so HDF5 shows each of its arrays with the axes reversed.
+    if node.dtype == object:
+        cells = [_from_hdf5(node.file[reference], objects) for reference in node[()].ravel()]
+        return _cells(cells, node.shape[::-1])
+    return Lazy(node.shape[::-1], node.dtype, lambda rows: node[..., rows].T)
 
 
-class _Reversed:
-    """MATLAB is column-major, so HDF5 shows each of its arrays with the axes reversed."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset, self.shape, self.dtype = dataset, dataset.shape[::-1], dataset.dtype
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return self._dataset[..., rows].T
+def _cells(cells: list[Any], shape: tuple[int, ...]) -> list[Any]:
+    """A list or, for a grid, a list of rows. The cells come a column at a time."""
+    if len(shape) != 2 or min(shape) <= 1:
+        return cells
+    return [cells[row :: shape[0]] for row in range(shape[0])]

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from dpmk.ingest.arrays.bundle import read_bundle
 from dpmk.ingest.arrays.npy import open_numpy
-from dpmk.ingest.findings import Finding
+from dpmk.ingest.findings import Bundle
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
 
 
-def read(file: SourceFile, options: Options) -> Iterator[Finding]:
+def read(file: SourceFile, options: Options) -> Iterator[Bundle]:
     with open_numpy(file.path) as arrays:
-        yield from read_bundle(arrays, file.id, options)
+        yield Bundle(arrays)

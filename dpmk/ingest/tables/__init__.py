@@ -1,1 +1,1 @@
-"""What text and Parquet tables share: columns with roles, and rows to gather into sets."""
+"""Tables of any format: choosing their columns, and finding the sets in their rows."""

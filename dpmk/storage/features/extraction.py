@@ -10,7 +10,8 @@ from dpmk.pyramid.feature_set import Carried
 Extraction: TypeAlias = Mapping[str, Any]
 
 # Where the files were and how they were laid out has no bearing on what a feature means.
-_NOT_COMPARED = {"sources", "reading"}
+# Nor has the name of an encoder, whose version says which it is.
+_NOT_COMPARED = {"sources", "reading", "encoder"}
 
 
 def carried_in(extraction: Extraction) -> Carried:

@@ -11,6 +11,7 @@ from dpmk.columns import COLUMNS
 from dpmk.errors import DamagedError, InputError, StoreError
 from dpmk.pyramid.feature_set import EXTRAS, ROW_SHAPES, with_extras
 from dpmk.pyramid.sets import REAL_KINDS, check_dimension, join_sets
+from dpmk.storage.features.conventions import fill_values
 from dpmk.storage.features.extras import attach_extras
 from dpmk.storage.features.store import FeatureStore, chunk_stamps
 from dpmk.storage.files.arrays import (
@@ -30,6 +31,7 @@ from dpmk.storage.publishing.published import Published, open_published
 
 PER_FEATURE = ("features", *EXTRAS)
 ARRAYS = (*PER_FEATURE, "offsets", *COLUMNS)
+_WIDTH_OF_CHANCE = 3  # a point may have x = y = z, but no wider row is even by chance
 
 
 class _FlatStore(FeatureStore):
@@ -146,18 +148,23 @@ class _CubeStore(FeatureStore):
                 "(sets, features, dimension)."
             )
         self._adopt(cube)
-        self._rows = RowReader(cube, location)
+        self._rows, self._fills = RowReader(cube, location), [0, *fill_values(cube)]
         self.chunk_features = self._rows.chunk_rows * cube.shape[1]
         self.sizes = np.full(cube.shape[0], cube.shape[1], dtype=np.int64)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         features = super().read(start, stop)
         size = self.sizes[0]
-        if size and len(padded := np.flatnonzero(~features[size - 1 :: size].any(axis=1))):
-            raise InputError(
-                f"{self.name(start + padded[0])} ends in an all-zero row, which may be padding. "
-                "Store the sets with dpmk.write_store or `ingest_files`, which keep their lengths."
-            )
+        for end, first in {"ends in": size - 1, "starts with": 0}.items() if size else ():
+            rows = features[first::size]
+            is_even = (rows == rows[:, :1]).all(axis=1)
+            is_fill = np.isin(rows[:, 0], self._fills) | (self.dimension > _WIDTH_OF_CHANCE)
+            for place in np.flatnonzero(is_even & is_fill)[:1]:
+                row = f"a row of {rows[place, 0]:g}s" if rows[place, 0] else "an all-zero row"
+                raise InputError(
+                    f"{self.name(start + place)} {end} {row}, which may be padding. Store the "
+                    "sets with dpmk.write_store or `ingest_files`, which keep their lengths."
+                )
         return features
 
     def _read(self, start: int, stop: int) -> np.ndarray:

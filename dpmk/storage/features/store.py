@@ -14,6 +14,7 @@ from dpmk.columns import COLUMNS, as_column, register_ids
 from dpmk.errors import ChangedError, DamagedError, InputError
 from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.sets import REAL_KINDS, Sets
+from dpmk.storage.features.conventions import DECLARED_FILLS, fill_values, scaling_of
 from dpmk.storage.files.arrays import digest_of, is_chunk, read_selection
 from dpmk.storage.files.location import Location, Stamp
 from dpmk.storage.files.rows import RowReader
@@ -186,6 +187,13 @@ class FeatureStore(Sets):
     def _adopt(self, array: zarr.Array) -> None:
         if array.dtype.kind not in REAL_KINDS:
             raise InputError(f"{self.location} holds {array.dtype} values, not real numbers.")
+        if scaling_of(array) or (
+            any(name in array.attrs for name in DECLARED_FILLS) and fill_values(array)
+        ):
+            raise InputError(
+                f"{self.location} declares a fill value or a scale for its numbers. Read it with "
+                "`ingest_files`, which applies them."
+            )
         self.dtype, self.dimension = array.dtype, array.shape[-1]
 
 

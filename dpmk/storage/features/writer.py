@@ -334,6 +334,12 @@ class FeatureWriter:
         written |= {} if self._next_id is None else {"next_id": self._next_id}
         self._publication.commit(extraction=self.extraction, writing=None, **written)
 
+    def forget_checkpoint(self) -> None:
+        """For sets that have turned out to be wrong, so that no run goes on from them."""
+        if self._n_saved > self.n_whole:
+            self._n_saved, self._saved_ledgers = self.n_whole, []
+            self._save()
+
     def abandon(self, may_undo: bool) -> None:
         """Put the store back as it was, unless there is a checkpoint to go on from."""
         if self._n_saved > self.n_whole:

@@ -1,20 +1,21 @@
 """Which column is the id, the label or the group, and which are features."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpmk.errors import InputError
 from dpmk.ingest.findings import Note
-from dpmk.ingest.options import EXTRA_OPTIONS, Options
+from dpmk.ingest.options import EXTRA_OPTIONS, ROLES, Options
 from dpmk.labels.tables import column_name, find_column
 
-ROLES = ("id_column", "label_column", "group_column")
-
-_WRITTEN_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__")
-_NO_FEATURE = re.compile(
+A_SET = re.compile(
+    r"(bag|set|image|patient|slide|sample|donor|subject|case|molecule|graph)"
+    r"[ _.-]?(id|no|num|name)?|id"
+)
+NO_FEATURE = re.compile(
     r"(.*[ _.-])?(id|idx|index|label)|(row|bag|set|image|instance|patient|slide)_?(id|no|num)?"
-    r"|#|no\.|class|target|group|fold"
+    r"|#|no\.|class|target|group|fold|split|(attention_)?mask"
 )
 
 
@@ -56,15 +57,19 @@ def find_extras(names: Sequence[str], options: Options) -> dict[str, list[int]]:
     return {extra: places for extra, places in found.items() if places}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Columns:
     names: Sequence[str]
     roles: dict[str, int]
     features: list[int]
     extras: dict[str, list[int]]
     notes: list[Note]
-    has_vectors: bool = False
-    """Whether one column holds whole features, whose dimensions then have no names."""
+    depth: int = 0
+    """1 if one column holds whole features, and 2 if it holds whole sets."""
+
+    @property
+    def places(self) -> list[int]:
+        return [] if self.depth else self.features
 
     @property
     def numbers(self) -> list[int]:
@@ -77,57 +82,20 @@ class Columns:
     def feature_names(self) -> tuple[str, ...] | None:
         names = tuple(self.names[position] for position in self.features)
         are_distinct = all(names) and len(set(names)) == len(names)
-        return names if are_distinct and not self.has_vectors else None
+        return names if are_distinct and not self.depth else None
 
 
-def assign_roles(names: Sequence[str], options: Options) -> tuple[dict[str, int], list[int]]:
+def assign_roles(
+    names: Sequence[str], options: Options, has_extras: bool = True
+) -> tuple[dict[str, int], list[int]]:
     """The columns that flags give a role, and those that may be features."""
     roles = {role: found[0] for role in ROLES if (found := _lookup(role, names, options))}
     given = {place for role, place in roles.items() if role not in options.reused}
     # A query that lacks the label's column may have its id in that position.
     roles = {r: place for r, place in roles.items() if not (r in options.reused and place in given)}
     taken = {*roles.values(), *_lookup("ignore_columns", names, options)}
-    for extra, places in find_extras(names, options).items():
+    for extra, places in (find_extras(names, options) if has_extras else {}).items():
         if extra == "weights" or not options.feature_columns:  # a point may be its own position
             taken.update(places)
     offered = _lookup("feature_columns", names, options) or range(len(names))
     return roles, [position for position in dict.fromkeys(offered) if position not in taken]
-
-
-def choose_columns(
-    names: Sequence[str], options: Options, text: Collection[int], unused: Collection[int] = ()
-) -> Columns:
-    """`text` are the columns that hold no numbers; `unused` those that are known to be no data."""
-    roles, offered = assign_roles(names, options)
-    columns = Columns(names, roles, [], find_extras(names, options), [])
-    for position in offered:
-        name, title = names[position], columns.title(position)
-        if options.feature_columns:
-            columns.features.append(position)
-        elif position in unused or _WRITTEN_INDEX.fullmatch(name) or _is_corner(position, names):
-            if name or position == 0:
-                columns.notes.append(Note(f"Left out {title}, a row index."))
-        elif position in text and "id_column" in roles:
-            columns.notes.append(Note(f"Left out {title}, which does not hold numbers."))
-        elif position in text or _NO_FEATURE.fullmatch(name):
-            raise InputError(no_feature(title, "holds text," if position in text else "is named"))
-        else:
-            columns.features.append(position)
-    if not columns.features:
-        raise InputError(
-            f"its first row has {len(names)} column(s), and none is left for features. "
-            "Check `delimiter` and `skip_lines`."
-        )
-    return columns
-
-
-def _is_corner(position: int, names: Sequence[str]) -> bool:
-    """pandas and R leave the name of their row index empty."""
-    return position == 0 and not names[0] and any(names)
-
-
-def no_feature(title: str, evidence: str) -> str:
-    return (
-        f"{title} {evidence} like an id or a label. Name it in `id_column`, `label_column` or "
-        "`ignore_columns`, or list the features with `feature_columns`."
-    )
