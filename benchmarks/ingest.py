@@ -1,8 +1,8 @@
 """`dpmk ingest` against each library's bare read plus a bare Zarr write, and its peak memory.
 
-    python benchmarks/ingest.py images FOLDER           against bare OpenCV on all cores
-    python benchmarks/ingest.py npy csv --megabytes 1000 --scratch FOLDER
-    python benchmarks/ingest.py npy --megabytes 5000 --no-bare
+    python -m benchmarks.ingest images FOLDER           against bare OpenCV on all cores
+    python -m benchmarks.ingest npy csv --megabytes 1000 --scratch FOLDER
+    python -m benchmarks.ingest npy --megabytes 5000 --no-bare
 
 Each side runs as a process of its own, so start-up counts. A ratio above 1 means dpmk is faster.
 Sources are made in the scratch folder, and are used again if they are there.
@@ -21,6 +21,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import formats
+
 SIZE, DIMENSION = 256, 128
 BLOCK_SETS = 128
 TABLE_FLAGS = ["--id-column", "id"]
@@ -34,6 +36,7 @@ FORMATS = {
     "parquet": ("rows.parquet", TABLE_FLAGS),
     "shuffled": ("shuffled.parquet", TABLE_FLAGS),
     "vectors": ("vectors.parquet", TABLE_FLAGS),
+    **formats.FORMATS,
 }
 
 
@@ -44,9 +47,11 @@ def blocks(count: int) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def make(kind: str, path: Path, megabytes: float) -> None:
-    value_bytes = {"csv": 11, "hloc": 2}.get(kind, 4)
+    value_bytes = {"csv": 11, "hloc": 2, **formats.VALUE_BYTES}.get(kind, 4)
     count = max(round(megabytes * 1e6 / (BLOCK_SETS * SIZE * DIMENSION * value_bytes)), 1)
-    if path.suffix in (".csv", ".parquet"):
+    if kind in formats.FORMATS:
+        formats.make(kind, path, np.concatenate([sets for _, sets in blocks(count)]))
+    elif path.suffix in (".csv", ".parquet"):
         make_table(kind, path, count)
     elif kind in ("npy", "npz"):
         shape = (count * BLOCK_SETS, SIZE, DIMENSION)
@@ -102,6 +107,8 @@ def make_table(kind: str, path: Path, count: int) -> None:
 
 
 def bare_read(kind: str, path: Path) -> np.ndarray:
+    if kind in formats.FORMATS:
+        return formats.bare_read(kind, path)
     if kind in ("npy", "npz"):
         return (np.load(path) if kind == "npy" else np.load(path)["features"]).reshape(
             -1, DIMENSION
@@ -168,7 +175,7 @@ def compare(
 ) -> None:
     sides = {"dpmk": ("-m", "dpmk", "ingest", path, "--store", out, *flags)}
     if options.bare:
-        sides["bare"] = (__file__, "_bare", kind, path, out)
+        sides["bare"] = ("-m", "benchmarks.ingest", "_bare", kind, path, out)
     runs: dict[str, list[tuple[float, float]]] = {side: [] for side in sides}
     for _ in range(options.repeats):
         for side, arguments in sides.items():
@@ -176,7 +183,7 @@ def compare(
             shutil.rmtree(out, ignore_errors=True)
     seconds = {side: min(each[0] for each in runs[side]) for side in sides}
     line = (
-        f"{kind:<9} dpmk {seconds['dpmk']:5.1f} s, {max(each[1] for each in runs['dpmk']):5.0f} MB"
+        f"{kind:<12} dpmk {seconds['dpmk']:5.1f} s, {max(each[1] for each in runs['dpmk']):5.0f} MB"
     )
     if options.bare:
         line += f"   bare {seconds['bare']:5.1f} s   ratio {seconds['bare'] / seconds['dpmk']:.2f}"
@@ -201,7 +208,7 @@ def main() -> None:
             name, flags = FORMATS[kind]
             path = Path(options.scratch or temporary, f"{options.megabytes:g}-{name}")
             if not path.exists():  # in a child, since children inherit this process's peak memory
-                run(__file__, "_make", kind, path, options.megabytes)
+                run("-m", "benchmarks.ingest", "_make", kind, path, options.megabytes)
             if options.repeats:
                 compare(kind, path, flags, out, options)
 

@@ -30,6 +30,12 @@ _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)?")
 MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
+def side_in(folder: str) -> str | None:
+    """The part of a split that a folder's name may stand for, as "seg_train" and "val2017" do."""
+    words = SIDES.intersection(re.split(r"[^a-z]+|(?:set|data)$", folder.casefold()))
+    return words.pop() if len(words) == 1 else None
+
+
 def is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return not value
@@ -93,7 +99,7 @@ def _with_decimal_points(texts: list[str]) -> dict[str, str]:
 class Spellings:
     """Gives each label as it was first spelled: "Tumour" is "tumour", and "1.0" is "1".
 
-    Single letters keep their case, as they may be classes of characters.
+    Case counts in labels of one or two letters and in mixed ones, such as the genotype "AaBb".
     """
 
     def __init__(self, known: Iterable[Any] = ()) -> None:
@@ -113,7 +119,18 @@ class Spellings:
 
     @staticmethod
     def _key(text: str) -> str:
-        return _spelling(text).casefold() if len(text) > 1 else text
+        is_word = len(text) > 2 or text.lower() == "no"
+        is_plain = text in (text.lower(), text.upper(), text.capitalize(), text.title())
+        return _spelling(text).casefold() if is_word and is_plain else _spelling(text)
+
+
+def spelling_notes(changed: Iterable[tuple[str, str]]) -> list[str]:
+    """Of the first few pairs of a label as it was written, and as it was taken."""
+    pairs = dict.fromkeys(pair for pair in changed if pair[0] != pair[1])
+    return [
+        f"Took {old!r} for {repr(new) if new else 'a missing value'}."
+        for old, new in list(pairs)[:3]
+    ]
 
 
 def count_values(column: np.ndarray | None) -> dict[Any, int]:

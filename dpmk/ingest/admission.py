@@ -1,5 +1,6 @@
 """The one way from what any reader finds to sets: cut them out, then clean each."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
@@ -11,6 +12,8 @@ from dpmk.ingest.cleaning import cleaned
 from dpmk.ingest.findings import Bad, Bundle, Finding, FoundSet, Table, unclear
 from dpmk.ingest.options import ROLES, Options
 from dpmk.ingest.sources import SourceFile
+
+_NO_CLASS = re.compile(r"fold|seed|run|part|shard|bucket|batch|year|month|day|date|dt")
 
 
 def read_file(file: SourceFile, options: Options) -> Iterator[Finding]:
@@ -62,25 +65,15 @@ def _roles_of_folders(file: SourceFile, options: Options) -> tuple[Options, dict
     """A folder such as Hive's kind=cat stands for a column, which the file itself lacks."""
     if not (keys := dict(file.folder_columns)):
         return options, {}
-    found = {
-        role: keys[name]
-        for role in ROLES
-        if (name := (getattr(options, role) or "").casefold()) in keys
-    }
-    rest = [
-        name for name in keys if name not in {(getattr(options, r) or "").casefold() for r in ROLES}
-    ]
-    if not options.label_column and keys:
-        if len(rest) > 1 and options.label_column is None and not options.has_other_labels:
-            message = (
-                f"its folders give {' and '.join(rest)}. Choose the labels with `label_column`."
+    given = {role: (getattr(options, role) or "").casefold() for role in ROLES}
+    found = {role: keys[name] for role, name in given.items() if name in keys}
+    rest = [name for name in keys if name not in given.values() and not _NO_CLASS.fullmatch(name)]
+    if rest and options.label_column is None and not (file.label or options.has_other_labels):
+        if len(rest) > 1:
+            raise unclear(
+                f"its folders give {' and '.join(rest)}. Choose the labels with `label_column`.",
+                label_column=rest[-1],
             )
-            raise unclear(message, label_column=rest[-1])
-        found["label_column"] = keys[rest[0]] if len(rest) == 1 else ""
-        found = {role: value for role, value in found.items() if value or role != "label_column"}
-    if found:
-        is_only_file = options.is_only_file and "id_column" not in found
-        options = replace(
-            options, is_only_file=is_only_file, **dict[str, Any](dict.fromkeys(found))
-        )
-    return options, found
+        found["label_column"] = keys[rest[0]]
+    is_only_file = options.is_only_file and "id_column" not in found
+    return replace(options.without(*found), is_only_file=is_only_file), found

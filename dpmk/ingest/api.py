@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dpmk.columns import spelling_notes
 from dpmk.errors import InputError
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import FoundSet
@@ -226,8 +227,7 @@ def _notes(checker: SetChecker, others: list[SourceFile], is_partial: bool) -> I
             f"Passed over other files ({count_suffixes(others)}), such as {others[0].id}. "
             "Choose files with `include`."
         )
-    for text, first in list(checker.labeller.spellings.changed.items())[:3]:
-        yield f"Took the label {text!r} for {repr(first) if first else 'a missing one'}."
+    yield from spelling_notes(checker.labeller.spellings.changed.items())
     yield from checker.labeller.table.notes if checker.labeller.table else ()
     if (table := checker.labeller.table) and not is_partial and (unused := table.unused()):
         yield f"{len(unused):,} row(s) of {table.path} matched no set, such as {unused[0]!r}."

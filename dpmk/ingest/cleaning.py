@@ -1,6 +1,7 @@
 """What every set goes through, whichever reader found it."""
 
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +23,7 @@ def cleaned(found: FoundSet, options: Options) -> Iterator[Finding]:
     """With the wanted columns, without padding, and with its positions and weights."""
     try:
         if len(found.features):
-            _apply_mask(found)
+            _apply_mask(found, os.path.basename(options.mask or ""))
             _choose_columns(found, options)
             if (value := options.padding_value()) is not None:
                 _strip(found, value)
@@ -40,7 +41,7 @@ def _keep_rows(found: FoundSet, rows: Any) -> None:
     found.extras = {name: values[rows] for name, values in found.extras.items()}
 
 
-def _apply_mask(found: FoundSet) -> None:
+def _apply_mask(found: FoundSet, name: str) -> None:
     if (mask := found.extras.pop(MASK, None)) is None:
         return
     if not ((mask == 0) | (mask == 1)).all():
@@ -49,6 +50,11 @@ def _apply_mask(found: FoundSet) -> None:
             "padding, give `padding='none'`.",
             padding="none",
             mask=None,
+        )
+    if "pad" in name.lower() and not mask.flat[0]:
+        raise InputError(
+            f"its mask {name!r} seems to be true for padding, as PyTorch's are. It must be true "
+            "for features: invert it or, if it is right, give it a name without 'pad'."
         )
     whole, found.may_be_padded = found.features, False
     _keep_rows(found, mask.astype(bool).ravel())

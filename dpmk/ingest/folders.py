@@ -3,7 +3,7 @@
 import os
 from urllib.parse import unquote
 
-from dpmk.columns import SIDES
+from dpmk.columns import SIDES, side_in
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -23,9 +23,9 @@ def meaning_of(root: str, below: str) -> tuple[str, tuple[tuple[str, str], ...]]
 
 def _is_a_side(name: str, parent: str) -> bool:
     """Beside "bus" and "car", "train" is a class. Alone or beside "test", it is part of a split."""
-    if name.casefold() not in SIDES or not os.path.isdir(parent):
+    if not side_in(name) or not os.path.isdir(parent):
         return False
     beside = {
         one.name.casefold() for one in os.scandir(parent) if one.is_dir() and one.name[0] != "."
     }
-    return len(beside & SIDES) > 1 or len(beside) == 1
+    return len(set(map(side_in, beside)) - {None}) > 1 or (len(beside) == 1 and beside <= SIDES)

@@ -9,6 +9,8 @@ from dpmk.ingest.findings import FoundSet, Verdict
 from dpmk.ingest.options import Options
 from dpmk.labels.side_table import LabelTable, SideTable
 
+_OF_A_WORKBOOK = " Only its first sheet is read, and Excel drops an id's leading zeros."
+
 
 class Labeller:
     def __init__(self, options: Options, file_ids: Sequence[str]) -> None:
@@ -44,6 +46,8 @@ class Labeller:
             raise InputError(
                 f"{table.path} has no row for {name!r}. Add one, choose another column with "
                 "`join_column`, or leave such sets out with `skip_bad=True`."
+                + _OF_A_WORKBOOK
+                * table.path.lower().endswith(".xlsx")
             )
         found.label = found.label if row.label is None else row.label
         found.group = found.group if row.group is None else row.group

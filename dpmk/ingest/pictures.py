@@ -1,5 +1,7 @@
 """An image file as 8-bit pixels, showing what a viewer would."""
 
+import io
+
 import numpy as np
 
 from dpmk.errors import InputError, import_extra
@@ -8,7 +10,8 @@ from dpmk.ingest.findings import Note
 cv2 = import_extra("cv2", "images")
 
 _NO_DATA_GAP = 10  # a value this many ranges away from all others marks a gap in the data
-_JPEG = b"\xff\xd8"
+_JPEG, _TIFFS = b"\xff\xd8", (b"II", b"MM")
+_ALPHAS = {1, 2}  # among a TIFF's extra samples
 
 
 def load_picture(path: str, in_colour: bool) -> tuple[np.ndarray, list[Note]]:
@@ -16,12 +19,12 @@ def load_picture(path: str, in_colour: bool) -> tuple[np.ndarray, list[Note]]:
     # Unlike imread, imdecode takes any path and does not paint the rest of a cut-off JPEG grey.
     content, notes = np.fromfile(path, np.uint8), list[Note]()
     usual = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_COLOR if in_colour else 0)
-    is_plain = content[:2].tobytes() == _JPEG  # which has no alpha, and may have to be turned
-    image = _decode(content, usual if is_plain else cv2.IMREAD_UNCHANGED)
-    if is_plain:
-        return image, notes
+    if (mark := content[:2].tobytes()) == _JPEG:  # which has no alpha, and may have to be turned
+        return _decode(content, usual), notes
+    unusual = _unusual_tiff(content, notes) if mark in _TIFFS else None
+    image = _decode(content, cv2.IMREAD_UNCHANGED) if unusual is None else unusual
     has_alpha = image.ndim == 3 and image.shape[2] == 4 and np.ptp(image[..., 3]) > 0
-    if image.dtype.kind == "u" and not has_alpha:
+    if image.dtype.kind == "u" and not has_alpha and unusual is None:
         return _in_bytes(_decode(content, usual), notes), notes
     pixels = _in_bytes(image[..., :3] if image.ndim == 3 else image, notes)
     if has_alpha:
@@ -30,6 +33,29 @@ def load_picture(path: str, in_colour: bool) -> tuple[np.ndarray, list[Note]]:
     if (pixels.ndim == 3) != in_colour:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR if in_colour else cv2.COLOR_BGR2GRAY)
     return pixels, notes
+
+
+def _unusual_tiff(content: np.ndarray, notes: list[Note]) -> np.ndarray | None:
+    """In OpenCV's order of channels, if it is of a kind that OpenCV would scramble or refuse."""
+    with import_extra("tifffile", "images").TiffFile(io.BytesIO(content.data)) as tiff:
+        page = tiff.pages.first
+        if len(tiff.series[0].pages) > 1:
+            notes.append(Note("Read only the first page of images that have several."))
+        n_bands, is_deep = page.samplesperpixel, page.bitspersample > 8
+        has_alpha = bool(_ALPHAS.intersection(page.extrasamples))
+        is_rgba = n_bands == 4 and has_alpha
+        is_planar = n_bands > 1 and page.planarconfig == 2 and is_deep
+        if not (is_planar or page.dtype == np.float16 or (page.extrasamples and not is_rgba)):
+            return None
+        bands = (
+            page.asarray(squeeze=False)[:, 0]
+            .transpose(1, 2, 0, 3)
+            .reshape(page.imagelength, page.imagewidth, n_bands)
+        )
+    order = ([2, 1, 0] if n_bands > 2 else [0, 0, 0]) + [n_bands - 1] * has_alpha
+    if n_bands > len(set(order)):
+        notes.append(Note("Left out images' further bands."))
+    return bands.take(order, axis=2).astype(np.float32 if is_deep else bands.dtype)
 
 
 def _decode(content: np.ndarray, flags: int) -> np.ndarray:

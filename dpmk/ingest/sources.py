@@ -14,7 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
-from dpmk.columns import SIDES
+from dpmk.columns import side_in
 from dpmk.errors import InputError
 from dpmk.formats import FORMATS, KINDS, TABLES, without_endings
 from dpmk.ingest.findings import folder_of, unclear
@@ -60,8 +60,7 @@ class SourceFile:
 
     @property
     def is_in_a_split(self) -> bool:
-        folders = {name.removeprefix("split=") for name in self.id.casefold().split("/")[:-1]}
-        return bool(SIDES & (folders - set(self.label.casefold().split("/"))))
+        return any(map(side_in, set(self.id.split("/")[:-1]) - set(self.label.split("/"))))
 
 
 def source_paths(sources: Sources) -> list[Path]:

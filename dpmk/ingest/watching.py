@@ -20,6 +20,8 @@ class PaddingWatch:
         self._n_sets = self._n_padded = 0
         self._suspect: tuple[str, float] | None = None
         self._occurs_within = False
+        self._n_from_origin = 0
+        """Sets whose only such row is their first, as a trajectory's may be."""
 
     def watch(self, file: SourceFile, found: FoundSet) -> None:
         features = np.asarray(found.features)
@@ -36,8 +38,11 @@ class PaddingWatch:
                 and (not value or len(row) > 2)
             ):
                 real = np.flatnonzero(~(features == value).all(axis=1))
+                if value and not len(real):  # a set of ones is data
+                    break
                 self._occurs_within |= bool(len(real)) and real[-1] - real[0] >= len(real)
                 self._n_padded += 1
+                self._n_from_origin += len(real) == len(features) - 1 and real[0] == 1
                 what = f"a row of {value:g}s" if value else "an all-zero row"
                 self._suspect = self._suspect or (
                     f"{file.path}: set {found.id!r} {end} {what}",
@@ -47,7 +52,7 @@ class PaddingWatch:
         self.check(_SETS_TO_BE_SURE)
 
     def check(self, least_sets: int = 2) -> None:
-        if not self._suspect or self._n_sets < least_sets:
+        if not self._suspect or self._n_sets < least_sets or self._n_from_origin == self._n_sets:
             return
         (fault, value), are_equal = self._suspect, len(self._sizes) == 1
         is_common = self._n_padded >= max(self._n_sets / 4, 2) and not self._occurs_within
@@ -71,10 +76,11 @@ class ColumnWatch:
         """Whether, in each set, a suspect is constant, counts, rises, or is only 1, 0 and -1."""
         self._tops: list[np.ndarray] = []
         self._labels: list[str] = []
-        self._n_steps = self._dimension = 0
+        self._n_steps = self._n_rows = self._dimension = 0
 
     def watch(self, found: FoundSet) -> None:
         features = np.asarray(found.features)
+        self._n_rows += len(features)
         self._is_all_zero = self._is_all_zero and not features.any()
         if len(features) and self._first is None:
             self._first, self._dimension = found, features.shape[1]
@@ -117,7 +123,9 @@ class ColumnWatch:
         has_few_flags = is_final and (self._traits[3] & ~self._traits[0]).sum() <= 2
         faults, tops = {}, np.transpose(self._tops)
         for n, (is_constant, counts, rises, _) in enumerate(self._traits.T):
-            if counts or (rises and self._n_steps >= _LEAST_RISES):
+            # Where sets' rows are mixed, a count of all rows only rises within each set.
+            is_long = rises and is_final and self._n_steps >= _LEAST_RISES
+            if counts or (is_long and abs(tops[n].max() - self._n_rows) <= 1):
                 faults[n] = "counts the rows"
             elif is_constant and np.ptp(tops[n]) and self._follows_labels(tops[n]):
                 faults[n] = "repeats the label"

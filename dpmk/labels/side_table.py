@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpmk.columns import PATIENT, with_blanks
+from dpmk.columns import PATIENT, spelling_notes, with_blanks
 from dpmk.errors import InputError
 from dpmk.formats import without_endings
 from dpmk.labels.dialect import check_encoding
@@ -115,7 +115,12 @@ class SideTable:
                 group = place
                 break
         found: dict[str, Row] = {}
-        for row, *values in zip(rows, _cells(rows, label), _cells(rows, group), strict=True):
+        labels = _cells(rows, label)
+        if label is not None:
+            self.notes += spelling_notes(
+                zip((row[label] for row in rows), map(str, labels), strict=True)
+            )
+        for row, *values in zip(rows, labels, _cells(rows, group), strict=True):
             if row[key] and found.setdefault(row[key], Row(*values)) != Row(*values):
                 raise InputError(f"its rows for {row[key]!r} disagree. Is `join_column` right?")
         return found

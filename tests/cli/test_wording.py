@@ -66,7 +66,8 @@ def test_every_name_in_a_message_becomes_a_real_flag_or_command():
 )
 def test_every_option_that_a_message_may_fill_in_has_a_flag(options):
     flags = FLAGS["ingest" if options is Options else "gram"]
-    for name in {field.name for field in fields(options)} - {"reused", "is_only_file"}:
+    internal = {"reused", "is_only_file", "has_label_table", "encoder_version"}
+    for name in {field.name for field in fields(options)} - internal:
         assert in_flags(f"`{name}`", PROGRAM) in flags
 
 

@@ -19,7 +19,7 @@ def table(tmp_path):
 
 def test_a_table_is_joined_by_id_and_what_it_omits_is_unlabelled(gram, table):
     found = labels_for(gram, table("id,size", "s0-3,big", "s0-0,NA", "s0-1,NaN", "other,tiny"))
-    assert found.labels[:5].tolist() == ["NA", "", "", "big", ""]
+    assert found.labels[:5].tolist() == ["", "", "", "big", ""]
     assert np.array_equal(found.groups, gram.groups)
 
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
+import tifffile
 from safetensors.numpy import save_file
 
 import dpmk
 from dpmk import InputError
-from dpmk.cli.app import main
 from dpmk.storage.features import writer
 
 SIZES, CLASSES = [3, 5, 4, 2, 6, 3], np.array([1, 1, 1, 0, 0, 0])
@@ -98,6 +98,29 @@ def test_padding_to_the_longest_of_each_batch(source, read):
     assert cured(read, source, "as others do") == SETS
 
 
+def test_an_origin_and_a_sorted_coordinate_are_data(source, read):
+    steps = np.random.default_rng(0).integers(1, 9, (6, 20, 3))
+    paths = [
+        np.vstack([[0, 0, 0], own[: 14 + n].cumsum(axis=0) * [1, 0.3, 0.7]])
+        for n, own in enumerate(steps)
+    ]
+    for number, own in enumerate(paths):
+        np.save(source / f"{number}.npy", own)
+    assert list(read(source).values()) == [own.tolist() for own in paths]
+
+
+def test_arrays_beside_a_batch_are_not_passed_over(source, read):
+    batch = np.stack([np.vstack([own, ROWS[: 7 - len(own)]]) for own in SETS])
+    np.savez(source / "a.npz", features=batch, seq_lens=SIZES)
+    assert cured(read, source, "may mark padding") == SETS
+    np.savez(source / "a.npz", features=batch, padding_mask=np.arange(7) >= np.c_[SIZES])
+    with pytest.raises(InputError, match="true for padding"):
+        read(source, mask="padding_mask")
+    np.savez(source / "a.npz", features=batch.transpose(1, 2, 0), y=CLASSES)
+    with pytest.raises(InputError, match="not along the first axis"):
+        read(source)
+
+
 def test_a_parquet_mask_is_applied(source, read):
     padded = [own + [[9.0, 8, 7, 6]] * (6 - len(own)) for own in SETS]
     mask = [[1] * size + [0] * (6 - size) for size in SIZES]
@@ -120,15 +143,14 @@ def test_a_late_verdict_leaves_nothing_to_resume(source, tmp_path, monkeypatch):
     assert dpmk.ingest_files(source, tmp_path / "s.zarr", ignore_columns=4).store.dimension == 4
 
 
-def test_a_headerless_bag_table_takes_one_more_command(source, capsys, monkeypatch):
-    monkeypatch.chdir(source)
+def test_a_headerless_bag_table_takes_one_more_command(cli, tmp_path):
     lines = [
         f"bag{owner},row{n},{','.join(map(str, ROWS[n]))},{CLASSES[owner]}.\n"
         for n, owner in enumerate(OWNERS)
     ]
-    (source / "a.data").write_text("".join(lines))
-    assert main(["ingest", "a.data", "--store", "s.zarr"])
-    assert not main(shlex.split(capsys.readouterr().err.splitlines()[-1])[1:])
+    (tmp_path / "a.data").write_text("".join(lines))
+    refusal = cli("ingest", "a.data", "--store", "s.zarr")
+    assert refusal.code and not cli(*shlex.split(refusal.err.splitlines()[-1])[1:]).code
     store = dpmk.open_store("s.zarr")
     assert [own.tolist() for own in store] == SETS
     assert store.labels.astype(float).tolist() == CLASSES.tolist()
@@ -156,6 +178,8 @@ def save_files(source, names):
     ("folders", "labels"),
     [
         (["test/cat", "train/cat", "train/dog"], ["cat", "cat", "dog"]),
+        (["seg_test/cat", "seg_train/dog"], ["cat", "dog"]),
+        (["cat/size=1", "dog/size=2"], ["cat", "dog"]),
         (["bus", "car", "train"], ["bus", "car", "train"]),
         (["kind=cat", "kind=dog", "kind=dog/split=test"], ["cat", "dog", "dog"]),
     ],
@@ -169,6 +193,7 @@ def test_what_folders_mean(source, ingest, folders, labels):
     ("cells", "labels"),
     [
         (["Low", "low", "NA", "high"], ["Low", "Low", "", "high"]),
+        (["AA", "Aa", "aa", "AA"], ["AA", "Aa", "aa", "AA"]),
         (["1", "1.0", "0", ""], ["1", "1", "0", ""]),
         (["1,5", "2,25", "3", "NA"], ["1.5", "2.25", "3", ""]),
     ],
@@ -218,6 +243,17 @@ def test_pictures_that_would_be_blank(source, read):
         pictures[name][0, 0] = value
     for name, picture in pictures.items():
         (source / name).write_bytes(cv2.imencode(name, picture)[1])
+    deep, shade = grey.astype(np.uint16) * 9, np.dstack([grey * 0, 255 - grey])
+    for name, (pixels, options) in {
+        "planar.tif": (np.stack([deep] * 3), {"photometric": "rgb", "planarconfig": "separate"}),
+        "shade.tif": (shade, {"photometric": "minisblack", "extrasamples": [2]}),
+        "bands.tif": (
+            np.dstack([deep] * 3 + [deep.T]),
+            {"photometric": "rgb", "extrasamples": [0]},
+        ),
+        "half.tif": (grey.astype(np.float16), {}),
+    }.items():
+        tifffile.imwrite(source / name, pixels, **options)
     found = read(source)
-    for name in pictures:
+    for name in found:
         assert np.corrcoef(np.ravel(found[name]), np.ravel(found["plain.tif"]))[0, 1] > 0.98, name

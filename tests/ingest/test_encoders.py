@@ -5,9 +5,9 @@ import json
 import cv2
 import numpy as np
 import pytest
+from distributed import Client
 
 import dpmk
-from dpmk.cli.app import main
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -53,6 +53,14 @@ def pictures(source):
     return pixels
 
 
+@pytest.fixture
+def client():
+    with Client(
+        processes=False, n_workers=1, host="127.0.0.1", protocol="tcp://", dashboard_address=None
+    ) as client:
+        yield client
+
+
 def test_patches_and_their_positions(source, pictures, vision, ingest, client):
     folder, model = vision
     pixels = torch.tensor((pictures / 255 - [0.5, 0.4, 0.3]) / [0.2, 0.3, 0.4]).float()
@@ -77,21 +85,19 @@ def test_queries_are_encoded_as_the_store_was(source, pictures, vision, ingest, 
         index.search(source / "3.png")
 
 
-def test_a_table_of_texts_is_searched_in_three_commands(source, language, capsys, monkeypatch):
+def test_a_table_of_texts_is_searched_in_three_commands(tmp_path, language, cli):
     folder, model = language
-    monkeypatch.chdir(source)
-    (source / "t.csv").write_text('id,post\nshort,a b\nlong,"c d e f g h\nh g f"\nnone,\n')
+    (tmp_path / "t.csv").write_text('id,post\nshort,a b\nlong,"c d e f g h\nh g f"\nnone,\n')
     reading = ["ingest", "t.csv", "--encoder", str(folder), "--text-column", "post"]
-    assert not main([*reading, "--store", "s.zarr"])
+    assert not cli(*reading, "--store", "s.zarr").code
     store = dpmk.open_store("s.zarr")
     assert store.sizes.tolist() == [2, 9, 0]
     expected = unit(model(torch.tensor([[2, 5, 6, 3]])).last_hidden_state[0, 1:-1])
     np.testing.assert_allclose(store[0], expected, atol=1e-3)
-    assert not main([*reading, "--store", "s.zarr", "--append"])
-    assert not main(["index", "--store", "s.zarr", "--out", "i.zarr"])
-    capsys.readouterr()
-    assert not main(["search", "--index", "i.zarr", "--text", "a b", "--json"])
-    assert json.loads(capsys.readouterr().out)["results"][0]["ids"][0] == "short"
+    assert not cli(*reading, "--store", "s.zarr", "--append").code
+    assert not cli("index", "--store", "s.zarr", "--out", "i.zarr").code
+    found = cli("search", "--index", "i.zarr", "--text", "a b", "--json").json
+    assert found["results"][0]["ids"][0] == "short"
 
 
 def test_code_in_a_models_folder_is_never_run(source, pictures, vision, ingest):

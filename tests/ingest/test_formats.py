@@ -70,10 +70,20 @@ def test_anndata_is_cut_by_a_column_of_obs(source, sets, ingest, layout):
 def test_torch_gives_tensors_and_runs_nothing(source, sets, ingest):
     torch = pytest.importorskip("torch")
     tensors = [torch.from_numpy(own).bfloat16() for own in sets]
-    torch.save({"features": tensors, "labels": ["a", "b", "a"]}, source / "a.pt")
-    store = ingest(source).store
-    assert holds(store, [own.float() for own in tensors])
-    assert store.labels.tolist() == ["a", "b", "a"]
+    labels, ids = ["a", "b", "a"], [2**60 + n for n in range(3)]
+    for content in [
+        (tensors, labels),
+        {
+            n: {"features": t[None], "label": y}
+            for n, t, y in zip(ids, tensors, labels, strict=True)
+        },
+        {"features": tensors, "labels": labels, "ids": ids},
+    ]:
+        torch.save(content, source / "a.pt")
+        store = ingest(source).store
+        assert holds(store, [own.float() for own in tensors])
+        assert store.labels.tolist() == labels
+        assert isinstance(content, tuple) or store.ids.tolist() == list(map(str, ids))
 
     class Trap:
         def __reduce__(self):
@@ -106,7 +116,8 @@ def test_sparks_vectors_in_parts_that_split_a_set(source, ingest):
 def test_relational_arff(source, ingest):
     (source / "a.arff").write_text(
         "@relation r\n@attribute name {a,b}\n@attribute bag relational\n@attribute x numeric\n"
-        '@attribute y numeric\n@end bag\n@attribute class {0,1}\n@data\na,"1,2\\n3,4.5",1\nb,"5,6",?\n'
+        "@attribute y numeric\n@end bag\n@attribute class {0,1}\n@data\n"
+        'a,"1,2\\n3,4.5",1\nb,"5,6",?\n'
     )
     store = ingest(source).store
     assert holds(store, [np.array([[1, 2], [3, 4.5]]), np.array([[5, 6]])])
@@ -117,6 +128,14 @@ def test_fcs_leaves_out_the_time(source, sets, ingest):
     with open(source / "a.fcs", "wb") as file:
         flowio.create_fcs(file, sets[0].ravel().tolist(), ["FSC", "Time", "CD3", "CD4"])
     assert holds(ingest(source).store, [sets[0][:, [0, 2, 3]]])
+
+
+def test_fcs_columns_follow_their_markers(source, sets, ingest):
+    for name, order in {"a.fcs": [0, 1], "b.fcs": [1, 0]}.items():
+        markers, values = np.take(["CD3", "CD4"], order).tolist(), sets[0][:, order]
+        with open(source / name, "wb") as file:
+            flowio.create_fcs(file, values.ravel().tolist(), ["FL1", "FL2"], markers)
+    assert holds(ingest(source).store, [sets[0][:, :2]] * 2)
 
 
 def test_point_clouds(source, ingest):
@@ -131,6 +150,10 @@ def test_point_clouds(source, ingest):
         f"VIEWPOINT 0 0 0 1 0 0 0\nPOINTS 3\nDATA ascii\n{points}"
     )
     assert holds(ingest(source).store, [np.loadtxt(points.splitlines())] * 3)
+    for path in (source / "b.ply", source / "c.pcd"):
+        path.write_text(path.read_text().removesuffix("6 7 9\n"))
+        with pytest.raises(InputError, match="cut short"):
+            ingest(path)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("a.fvecs", "<f4"), ("a.bvecs", "u1")])

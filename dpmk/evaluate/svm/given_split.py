@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dpmk.columns import SIDES, TEST, TRAIN, VALIDATION, as_text
+from dpmk.columns import SIDES, TEST, TRAIN, VALIDATION, as_text, side_in
 from dpmk.errors import InputError
 from dpmk.labels.joining import aligned, labels_for
 from dpmk.labels.side_table import LabelTable
@@ -84,8 +84,7 @@ def with_split_column(labels: Any, name: str | None) -> Any:
 def _split_by_folders(ids: np.ndarray) -> np.ndarray | None:
     """Where each id has a folder such as "train" or "split=test"."""
     folders = (as_text(set_id).lower().split("/")[:-1] for set_id in ids.tolist())
-    names = ([part.rpartition("=")[2] for part in parts] for parts in folders)
-    sides = [next(filter(SIDES.__contains__, own), "") for own in names]
+    sides = [next(filter(None, map(side_in, own)), "") for own in folders]
     return np.array(sides, object) if all(sides) else None
 
 

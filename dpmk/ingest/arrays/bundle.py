@@ -59,6 +59,10 @@ def bundle_sets(bundle: Bundle, file: SourceFile, options: Options) -> Iterator[
         rest = [repr(n) for n in arrays if id(arrays[n]) not in used and n not in POSITION_NAMES]
         if key is None and rest:
             yield Note(f"Took the features from {keys[0]!r}, and left out {', '.join(rest[:8])}.")
+        if len(arrays[keys[0]].shape) == 3:
+            unused = {name: array for name, array in arrays.items() if id(array) not in used}
+            is_cut = any(sides[role] is not None for role in choosing.CUTTING) or options.padding
+            choosing.check_batch(arrays[keys[0]], unused, bool(is_cut))
         yield from _OneArray(bundle, keys[0], sides, file, options).sets()
 
 
@@ -222,6 +226,7 @@ def _turned(array: Any) -> Lazy:
 def _whole(array: Any, name: str, transposed: bool) -> np.ndarray:
     check_set_bytes(array.shape[0] * row_bytes(array) if array.shape else 0, name)
     values = load(array)
+    values = values[0] if values.ndim == 3 and len(values) == 1 else values  # a batch of one
     return as_set(np.transpose(values) if transposed else values, f"set {name!r}")
 
 

@@ -113,6 +113,7 @@ def _blocks(array: Any) -> list[slice]:
 
 def _named_columns(bundle: Bundle, options: Options) -> dict[str, Any]:
     found, names = {}, [column_name(name) for name in bundle.columns]
+    of_features = {column_name(name) for own in bundle.names.values() for name in own} - set(names)
     for role in ROLES:
         if (given := getattr(options, role)) in bundle.arrays and given:
             found[role] = load(bundle.arrays[given])
@@ -120,6 +121,7 @@ def _named_columns(bundle: Bundle, options: Options) -> dict[str, Any]:
             given
             and names
             and not is_position(given)
+            and column_name(given) not in of_features
             and (role not in options.reused or column_name(given) in names)
         ):
             found[role] = list(bundle.columns.values())[find_column(given, names, role)]
@@ -152,6 +154,9 @@ def _refuse_one_giant_set(bundle: Bundle, n_rows: int, options: Options) -> None
     }
     counts = {
         name: len(Coded.of(own).values) for name, own in (vectors | dict(bundle.columns)).items()
+    }
+    counts |= {
+        n: 2 for own in bundle.names.values() for n in own if A_SET.fullmatch(column_name(n))
     }
     if likely := [name for name, count in counts.items() if 1 < count <= n_rows / 2]:
         named = [name for name in likely if A_SET.fullmatch(column_name(name))]

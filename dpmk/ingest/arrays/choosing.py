@@ -12,6 +12,7 @@ from dpmk.ingest.arrays.side_files import open_side_file
 from dpmk.ingest.arrays.views import UNNAMED, Cells
 from dpmk.ingest.findings import unclear
 from dpmk.ingest.options import EXTRA_OPTIONS, ROLES, Options
+from dpmk.ingest.roles import A_SET
 from dpmk.pyramid.sets import REAL_KINDS
 
 Arrays = Mapping[str, Any]
@@ -27,6 +28,7 @@ SIDE_NAMES = {
     "labels": ("labels", "label", "bag_labels", "bag_label", "nlab"),
     "groups": ("groups", "group"),
 }
+_A_LENGTH = re.compile(r"len(gth)?s?$|sizes?$|counts?$|^n(um)?_")
 _OF_ANY_SIDE = {name for names in SIDE_NAMES.values() for name in names}
 
 
@@ -96,6 +98,30 @@ def find_side(role: str, arrays: Arrays, key: str, options: Options, stack: Exit
         arrays[n] for usual in SIDE_NAMES[role] for n in near if _short(n) == usual and n != key
     )
     return next(found, None)
+
+
+def check_batch(batch: Any, unused: Arrays, is_cut: bool) -> None:
+    """Refuse (n, m, d) features if what else the file has says that they are not just that."""
+    shape, axes = batch.shape, getattr(getattr(batch, "metadata", None), "dimension_names", None)
+    is_a_set = [bool(A_SET.fullmatch(str(axis).lower())) for axis in axes or "..."]
+    signs = ["the names of its axes"] if any(is_a_set) and not is_a_set[0] else []
+    for name, array in unused.items():
+        size, short = math.prod(array.shape), _short(name)
+        if short in ("y", "target", "targets") and size != shape[0] and size in shape[1:]:
+            signs.append(f"the size of {name!r}")
+        is_mask = "mask" in short and tuple(array.shape) == shape[:2]
+        if not is_cut and (is_mask or (size == shape[0] and _A_LENGTH.search(short))):
+            option = "mask" if is_mask else "lengths"
+            raise unclear(
+                f"its array {name!r} may mark padding. Apply it with `{option}`, or keep all rows "
+                "with `padding='none'`.",
+                **{option: name},
+            )
+    if signs:
+        raise InputError(
+            f"by {signs[0]}, its sets are not along the first axis of {shape}. Save the array as "
+            "(sets, features, dimension)."
+        )
 
 
 def _short(name: str) -> str:

@@ -68,6 +68,10 @@ def decoded(array: Any) -> Any:
 def flatten(value: Any, name: str = UNNAMED) -> dict[str, Any]:
     """The arrays in nested dicts and lists, named by their paths, as in "x.ident.bag"."""
     if isinstance(value, Mapping):
+        if len(value) > 1 and all(
+            isinstance(own, Mapping) and "features" in own for own in value.values()
+        ):
+            return flatten([{"ids": str(key), **own} for key, own in value.items()], name)
         members = (
             flatten(own, f"{name}.{key}" if name else str(key)) for key, own in value.items()
         )
@@ -83,12 +87,16 @@ def _of_list(items: Sequence[Any], name: str) -> dict[str, Any]:
         return flatten({key: [item.get(key) for item in items] for key in items[0]}, name)
     if all(map(_is_single, items)) and any(getattr(item, "shape", ()) != (0, 0) for item in items):
         values = [_single(item) for item in items]
-        is_text = any(isinstance(value, str) for value in values)
-        return {
-            name: np.array(["" if v is None else v for v in values], str)
-            if is_text
-            else np.array(values, float)
-        }
+        blank = "" if any(isinstance(value, str) for value in values) else np.nan
+        return {name: np.array([blank if value is None else value for value in values])}
+    if len(items) == 2 and isinstance(items[0], list | tuple):  # perhaps all sets, then all labels
+        sets, labels = (flatten(item).get(UNNAMED) for item in items)
+        if (
+            isinstance(sets, Cells)
+            and isinstance(labels, np.ndarray)
+            and labels.shape == sets.shape
+        ):
+            return _of_columns([sets, labels], name)
     if all(isinstance(item, list | tuple) and len(item) == len(items[0]) for item in items):
         columns = [_of_list(column, name).get(name) for column in zip(*items, strict=True)]
         return _of_columns([column for column in columns if column is not None], name)

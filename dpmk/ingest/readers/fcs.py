@@ -23,5 +23,10 @@ def read(file: SourceFile, options: Options) -> Iterator[Finding]:
     ]
     for place in sorted(set(range(len(names))) - set(kept)):
         yield Note(f"Left out the channel {tube.pnn_labels[place]!r}.")
+    # A marker may be on another detector in the next tube, so it names the column if it can.
+    markers = [column_name(own) or name for own, name in zip(tube.pns_labels, names, strict=True)]
+    asked = map(column_name, (options.feature_columns or options.ignore_columns or "").split(","))
+    if len(set(markers)) == len(markers) and not (set(names) - set(markers)).intersection(asked):
+        names = markers
     events = events.astype(np.float64 if tube.data_type.upper() == "D" else np.float32, copy=False)
     yield FoundSet(file.id, events.take(kept, axis=1), columns=tuple(names[n] for n in kept))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpmk.errors import import_extra
+from dpmk.errors import InputError, import_extra
 from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import Options
 from dpmk.ingest.sources import SourceFile
@@ -14,10 +14,15 @@ _AXES = ("x", "y", "z")
 
 def read(file: SourceFile, options: Options) -> Iterator[FoundSet]:
     if file.suffix == ".pcd":
-        points = import_extra("pypcd4", "points").PointCloud.from_path(file.path).numpy(_AXES)
+        cloud = import_extra("pypcd4", "points").PointCloud.from_path(file.path)
+        points, count = cloud.numpy(_AXES), cloud.metadata.points
     else:
         kind = file.suffix[1:]
         load = getattr(import_extra(f"trimesh.exchange.{kind}", "points"), f"load_{kind}")
         with open(file.path, "rb") as stream:
-            points = load(stream, fix_texture=False, skip_materials=True).get("vertices", ())
+            mesh = load(stream, fix_texture=False, skip_materials=True)
+        points, header = mesh.get("vertices", ()), mesh.get("metadata", {}).get("_ply_raw", {})
+        count = header.get("vertex", {}).get("length", len(points))
+    if len(points) != count:
+        raise InputError(f"it has {len(points):,} of its {count:,} points, and so is cut short.")
     yield FoundSet(file.id, np.reshape(points, (-1, 3)), columns=_AXES)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from dpmk.columns import MAY_BE_THOUSANDS
@@ -12,7 +13,7 @@ from dpmk.ingest.roles import assign_roles, is_position
 from dpmk.ingest.sources import SourceFile
 from dpmk.ingest.tables.arrow import pa
 from dpmk.ingest.tables.parsing import MAX_LINE, MISSING, Parser, read_line
-from dpmk.labels.dialect import NUMBER, SAMPLE_LINES, Dialect, is_blank, open_text, sniff
+from dpmk.labels.dialect import NUMBER, SAMPLE_LINES, SPACES, Dialect, is_blank, open_text, sniff
 from dpmk.labels.tables import column_name
 
 _SAMPLE_CELLS = 2000
@@ -23,7 +24,15 @@ def read(file: SourceFile, options: Options) -> Iterator[Table | FoundSet | Note
     with open_text(file.path, options.encoding) as text:
         n_lines = (options.skip_lines or 0) + SAMPLE_LINES
         head = list(islice(iter(lambda: read_line(text), ""), n_lines))
-        dialect = sniff(head, options.skip_lines, options.delimiter, not options.encoder)
+        dialect = sniff(head, options.skip_lines, options.delimiter, of_numbers=True)
+        if options.encoder and head:  # only the header says what the delimiter is
+            dialect = sniff(
+                head[: (options.skip_lines or 0) + 1],
+                options.skip_lines or 0,
+                options.delimiter,
+                False,
+            )
+            dialect = replace(dialect, delimiter=dialect.delimiter.replace(SPACES, ","))
         if dialect.n_skipped == len(head):
             if not is_blank(text.read(MAX_LINE)):
                 raise InputError("no table starts in its first lines. Say where with `skip_lines`.")
@@ -91,7 +100,10 @@ def _is_header(first: list[str], rows: list[list[str]], options: Options) -> tup
     if counts and not first[0] and any(row[0] for row in rows):  # as pandas writes a bare array
         return True, True
     if len(numbers) < len(cells) or counts:
-        return True, False
+        may_be_values = len(numbers) < 4 and all(
+            row[n].isdecimal() for row in rows for n in offered
+        )
+        return not (counts and may_be_values), False
     # A header may name its columns by numbers, but its id would be no set's.
     ids = roles.get("id_column")
     is_an_id = ids is None or any(row[ids] == first[ids] for row in rows)

@@ -50,7 +50,7 @@ def table_sets(table: Table, file: SourceFile, options: Options) -> Iterator[Fin
 
 
 def _check_choice(columns: Columns, file: SourceFile, options: Options) -> None:
-    is_cut = columns.depth == 2 or options.set_ids or options.lengths
+    is_cut = bool(columns.depth == 2 or options.set_ids or options.lengths)
     is_cut = is_cut or "id_column" in columns.roles or "text_column" in columns.roles
     if options.is_only_file and not is_cut and file.suffix.removesuffix(".gz") not in _MATRICES:
         raise InputError(

@@ -156,10 +156,12 @@ class _CubeStore(FeatureStore):
         features = super().read(start, stop)
         size = self.sizes[0]
         for end, first in {"ends in": size - 1, "starts with": 0}.items() if size else ():
-            rows = features[first::size]
-            is_even = (rows == rows[:, :1]).all(axis=1)
-            is_fill = np.isin(rows[:, 0], self._fills) | (self.dimension > _WIDTH_OF_CHANCE)
-            for place in np.flatnonzero(is_even & is_fill)[:1]:
+            rows, opposite = features[first::size], features[size - 1 - first :: size]
+            is_fill = np.isin(rows[:, 0], self._fills)
+            is_fill |= (rows != opposite).any(axis=1) & (self.dimension > _WIDTH_OF_CHANCE)
+            if first < size - 1:  # a path may start at the origin, but does not stay there
+                is_fill &= (rows[:, 0] != 0) | ~features[1::size].any(axis=1)
+            for place in np.flatnonzero((rows == rows[:, :1]).all(axis=1) & is_fill)[:1]:
                 row = f"a row of {rows[place, 0]:g}s" if rows[place, 0] else "an all-zero row"
                 raise InputError(
                     f"{self.name(start + place)} {end} {row}, which may be padding. Store the "
