@@ -2,8 +2,8 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import ExitStack, contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -85,24 +85,23 @@ def _sorted(blocks: Iterator[Rows], sizes: np.ndarray) -> Iterator[Rows]:
     if len(starts) == 1:
         yield _in_order(_joined(list(blocks)))
         return
-    dataset = import_extra("pyarrow.dataset", "tables")
-    batches = (
-        _to_arrow(rows, like).append_column(
-            "bucket", _arrow().array(starts.searchsorted(rows[SET], "right"))
-        )
-        for rows in blocks
-    )
-    schema = _to_arrow(like, like).schema.append(_arrow().field("bucket", "int64"))
+    # Arrow's own partitioned writer would queue millions of rows, however wide.
+    ipc, schema = _arrow().ipc, _to_arrow(like, like).schema
     with tempfile.TemporaryDirectory() as folder:
-        with _needing_room():
-            options = {"partitioning": ["bucket"], "preserve_order": True, "use_threads": False}
-            dataset.write_dataset(batches, folder, schema=schema, format="ipc", **options)
-        for number in range(1, len(starts) + 1):
-            (file,) = Path(folder, str(number)).iterdir()
-            with _arrow().memory_map(str(file)) as content:
-                table = _arrow().ipc.open_file(content).read_all()
-                yield _in_order(_joined([_from_arrow(batch, like) for batch in table.to_batches()]))
-            file.unlink()
+        paths = [Path(folder, str(start)) for start in starts]
+        with _needing_room(), ExitStack() as stack:
+            writers = [stack.enter_context(ipc.new_stream(str(path), schema)) for path in paths]
+            for rows in map(_in_order, blocks):
+                batch, edges = _to_arrow(rows, like), rows[SET].searchsorted([*starts, len(sizes)])
+                for writer, (start, stop) in zip(writers, pairwise(edges), strict=True):
+                    writer.write_batch(batch[start:stop])
+        for path in paths:
+            with _arrow().OSFile(str(path)) as file:
+                rows = _joined(
+                    [_from_arrow(one, like) for one in ipc.open_stream(file) if len(one)]
+                )
+            path.unlink()
+            yield _in_order(rows)
 
 
 def _in_order(rows: Rows) -> Rows:

@@ -72,7 +72,9 @@ def candidates(arrays: Arrays, options: Options) -> list[str]:
     if len(keys) > 1 and are_alike and not is_one_thing:
         # A set that was saved in another shape must be reported, not dropped.
         return [
-            n for n, a in others.items() if n in keys or (a.shape and a.dtype.kind in REAL_KINDS)
+            n
+            for n, a in others.items()
+            if _may_hold_features(a) or (a.shape and a.dtype.kind in REAL_KINDS)
         ]
     keys = [key for key in keys if _short(key) not in POSITION_NAMES]
     if len(keys) > 1:  # MATLAB has no vectors, only thin matrices

@@ -51,6 +51,8 @@ def dense(matrix: Any) -> Lazy:
 
 def decoded(array: Any) -> Any:
     """With NaN for its declared fill values, and with its `scale_factor` and `add_offset`."""
+    if not (len(getattr(array, "attrs", ())) or getattr(array, "fill_value", None)):
+        return array  # which spares HDF5 a slow search for each attribute
     fills, scaling = fill_values(array), scaling_of(array)
     if not fills and not scaling:
         return array

@@ -22,8 +22,14 @@ def read(file: SourceFile, options: Options) -> Iterator[Bundle]:
         if key in arrays and not key.startswith("obsm/"):
             genes = anndata.read_elem(root["raw/var" if key == "raw/X" else "var"])
             names[key] = list(map(str, genes.index))
-        obs = dict(anndata.read_elem(root["obs"]).items())
-        yield Bundle(arrays, key="X", columns=obs, names=names)
+        yield Bundle(arrays, key="X", columns=_columns(root["obs"]), names=names)
+
+
+def _columns(obs: Any) -> dict[str, Any]:
+    """One at a time where the format allows, since the cells' names alone can fill the memory."""
+    if obs.attrs.get("encoding-version") != "0.2.0":
+        return dict(anndata.read_elem(obs).items())
+    return {name: anndata.read_elem(obs[name]) for name in obs.attrs["column-order"]}
 
 
 def _matrix(node: Any, is_wanted: bool) -> Any:

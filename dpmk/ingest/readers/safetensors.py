@@ -35,7 +35,9 @@ class _Tensors:
         return Lazy(shape, dtype, partial(self._read, name, shape[0], dtype))
 
     def _read(self, name: str, n_rows: int, dtype: np.dtype, rows: slice) -> np.ndarray:
-        if self._n_mapped > 8 * BATCH_BYTES:  # its memory map keeps all that has been read
+        if (
+            self._n_mapped > 4 * BATCH_BYTES
+        ):  # its memory map keeps what was read, and what lay near
             self._file, self._n_mapped = self._open(), 0
         start, stop, _ = rows.indices(n_rows)
         if 0 < stop - start < n_rows:
