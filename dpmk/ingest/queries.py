@@ -61,9 +61,8 @@ class Texts:
         from dpmk.ingest.encoders.batches import encode
         from dpmk.ingest.encoders.models import Encoder
 
-        if (version := Encoder.find(name, record["encoder_version"]).version) != record[
-            "encoder_version"
-        ]:
+        version = record["encoder_version"]
+        if Encoder.find(name, version).version != version:
             raise InputError(f"The encoder in {name} has changed since it made the stored sets.")
         sets = [FoundSet(text, RELEASED, "", raw=text) for text in self.texts]
         results = encode(sets, False, Options(encoder=name, encoder_version=version))

@@ -19,7 +19,7 @@ from dpmk.errors import InputError
 from dpmk.formats import FORMATS, KINDS, TABLES, without_endings
 from dpmk.ingest.findings import folder_of, unclear
 from dpmk.ingest.folders import meaning_of
-from dpmk.ingest.options import Options
+from dpmk.ingest.options import SIFT, Options
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.features.layouts import natural_order
 from dpmk.storage.files.location import ZARR_MARKS, Location
@@ -176,9 +176,8 @@ def _choose(
 
 
 def is_of_images(record: Extraction | None) -> bool:
-    return (record or {}).get("reading", {}).get("kind") == "images" or (record or {}).get(
-        "method"
-    ) == "sift"
+    record = record or {}
+    return record.get("method") == SIFT or record.get("reading", {}).get("kind") == "images"
 
 
 def _refuse_previews(folder: Path, files: list[SourceFile]) -> None:
