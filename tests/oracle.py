@@ -63,13 +63,16 @@ def bins_of(grids, feature, place, index):
         point = gaps > 0 if grids.parameters.binarize else gaps * grids.scales
         return path_down(grids, point.tolist(), root, n_levels)
     point = np.clip(gaps * grids.scales, -16, 16).tolist()
+    for scales in getattr(grids, "place_scales", ()):
+        point += [(x - 0.5) * scale for x, scale in zip(place, scales, strict=True)]
+    if grids.centres.dtype == np.int8:
+        point = [min(max(round(8 * x), -127), 127) for x in point]
     if kind == "spatial":
         (word,), bins = path_down(grids, point, root, 1), []
         for side in (2**level for level in reversed(range(n_levels))):
             cells = [min(int(x * side), side - 1) * side**axis for axis, x in enumerate(place)]
             bins.append(word * side ** len(place) + sum(cells))
         return bins
-    point += [(x - 0.5) * scale for x, scale in zip(place, grids.place_scales, strict=False)]
     path = path_down(grids, point, root, 3)
     columns = enumerate(grids.sign_columns[index].tolist())
     signs = sum((point[c] > float(grids.centres[path[0], c])) << bit for bit, c in columns)
@@ -143,10 +146,10 @@ def pooled_vector(grids, features):
         return np.zeros(len(pooling.usual) + 1)
     points = np.array([standardised(grids, feature) for feature, *_ in rows])
     points = (points - pooling.centre) * pooling.scales
-    points = np.floor(np.clip(points, -16, 16) * (abs(points) <= 64) * 4096 + 0.5)
+    points = np.rint(np.clip(points, -16, 16) * (abs(points) < 64) * 1024)
     counts = [count for *_, count in rows]
     mean = np.average(points, 0, counts)
-    moments = np.append(mean, np.sqrt(np.average((points - mean) ** 2, 0, counts))) / 4096
+    moments = np.append(mean, np.sqrt(np.average((points - mean) ** 2, 0, counts))) / 1024
     vector = np.append((moments - pooling.usual) * pooling.gains, 1)
     return np.rint(vector * 2048 / np.linalg.norm(vector))
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from dpmk.blocks import group_into_blocks
 from dpmk.exact.reranking import Measure
-from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.storage.features.originals import Originals
+from dpmk.threads import map_on_threads
 
 _BYTES_AT_ONCE = 2**28
 

@@ -47,7 +47,8 @@ class SetKernel(SetTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the grids, unless they were given, and keep the sets' signatures."""
-        grids, n_threads = fit_grids(self, sets := as_sets(X)), n_threads_of(self)
+        n_threads = n_threads_of(self)
+        grids = fit_grids(self, sets := as_sets(X), n_threads=n_threads)
         self.columns_ = Columns(grids, sign_sets(grids, sets, n_threads), n_threads)
         self.grids_ = grids
         self.n_features_in_ = grids.dimension

@@ -9,12 +9,12 @@ import numpy as np
 from dpmk.blocks import group_into_blocks, offsets_of
 from dpmk.cluster.cache import SharedCache
 from dpmk.metric.applying import Metric
-from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.matching.neighbours import BestNeighbours
 from dpmk.pyramid.matching.panels import build_panels
 from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS
 from dpmk.search.scoring import Queries, Scorer
 from dpmk.storage.index import Catalogue
+from dpmk.threads import map_on_threads
 
 BLOCK_SETS, BLOCK_BYTES = 16384, 2**28
 # A lone query looks its bins up once in each block, so those that are kept are wider still.

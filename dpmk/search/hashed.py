@@ -7,13 +7,13 @@ import numpy as np
 
 from dpmk.blocks import group_into_blocks
 from dpmk.metric.applying import Metric
-from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.matching.neighbours import BestNeighbours, Candidates
 from dpmk.pyramid.signing.by_set import SetSignature, regroup, split
 from dpmk.search import codes
 from dpmk.search.hamming import FEWEST_SETS_LISTED, InvertedFile, file_codes
 from dpmk.search.scoring import Queries, Scorer
 from dpmk.storage.index import Catalogue
+from dpmk.threads import map_on_threads
 
 # For each candidate that is reranked. Each stage then loses a like share of the neighbours.
 _SHORTLISTED, _SCANNED = 12, 96

@@ -17,7 +17,6 @@ from dpmk.ingest.listing import Listing
 from dpmk.ingest.queries import open_sets, read_like
 from dpmk.metric.applying import Metric
 from dpmk.progress import Progress, silent
-from dpmk.pyramid.matching.matrix import map_on_threads
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.partitions import partition, sign
 from dpmk.search.calibration import LEAST_RECALL, Calibration, K
@@ -34,6 +33,7 @@ from dpmk.storage.files.arrays import METADATA
 from dpmk.storage.files.location import Location, PathLike, Stamp
 from dpmk.storage.index import Catalogue
 from dpmk.storage.publishing.published import open_published
+from dpmk.threads import map_on_threads
 
 METHODS = ("auto", "exact", "hash")
 MAX_RESULTS = 2**30

@@ -14,10 +14,11 @@ from dpmk.evaluate.svm.projection import Projection
 from dpmk.evaluate.svm.reading import Reader
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.masses import ROOT, UNITS, Masses
-from dpmk.pyramid.matching.matrix import Columns, map_on_threads
+from dpmk.pyramid.matching.matrix import Columns
 from dpmk.pyramid.signing.merging import select
 from dpmk.pyramid.signing.signatures import SET_BITS, SET_MASK, Signatures
 from dpmk.pyramid.signing.weighing import weigh
+from dpmk.threads import map_on_threads
 
 BY_CHANCE = 0.01
 """The share of bins that the labels would weight if they had nothing to do with the sets."""

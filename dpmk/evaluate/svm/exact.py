@@ -12,7 +12,7 @@ from dpmk.evaluate.svm.kernels import Kernel
 from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine, Problem
 from dpmk.evaluate.svm.memory import require_memory
 from dpmk.evaluate.svm.outcome import Outcome
-from dpmk.pyramid.matching.matrix import map_on_threads
+from dpmk.threads import map_on_threads
 
 _BYTES_PER_PAIR = 4 + 8  # the matrix, and the part that SVC gets
 _CACHE_MEGABYTES = 100

@@ -8,10 +8,11 @@ from dpmk.checks import whole_number
 from dpmk.evaluate.svm.memory import require_memory
 from dpmk.evaluate.svm.projection import Projection
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.matching.matrix import Columns, map_on_threads
+from dpmk.pyramid.matching.matrix import Columns
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.by_set import regroup, split
 from dpmk.pyramid.signing.partitions import sign
+from dpmk.threads import map_on_threads
 
 DEFAULT_LANDMARKS = 1000
 MAX_LANDMARKS = 20_000

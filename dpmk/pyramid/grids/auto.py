@@ -1,21 +1,31 @@
 """The grids that need no tuning: wide trees, on columns and positions that they scale."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from dpmk.errors import InputError
 from dpmk.pyramid.feature_set import extras_of
-from dpmk.pyramid.grids.forest import LEAST_MEMBERS, ForestGrids, draw_members, join_trees
-from dpmk.pyramid.grids.kmeans import Tree, grow_tree
+from dpmk.pyramid.grids.forest import (
+    LEAST_MEMBERS,
+    ForestGrids,
+    draw_members,
+    grow_trees,
+    join_trees,
+)
 from dpmk.pyramid.grids.masses import ROOT
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.grids.preparation import Preparation
 from dpmk.pyramid.grids.sample import MOST_VALUES, Sample, SampleSize
 from dpmk.pyramid.grids.scale import round_to_8_bits
-from dpmk.pyramid.grids.scaling import choose_scaling, scaled
-from dpmk.pyramid.grids.trees import Points
+from dpmk.pyramid.grids.scaled_points import NO_PLACES, PointMaker
+from dpmk.pyramid.grids.scaling import LIMIT, choose_scaling, scaled
+from dpmk.pyramid.grids.trees import AnyPoints, Points
+from dpmk.pyramid.native import simd
+from dpmk.pyramid.native.jit import compiled, read_only
 
 BRANCHING, DEPTH = 16, 3
 SIGN_COLUMNS = 6
@@ -25,6 +35,7 @@ _CELLS_A_SIDE = 3
 _LEAST_EXPLAINED = 0.002
 _LEAST_AGREEMENT = 0.5
 _ROWS_FOR_SPREADS = 2**14
+_MOST_PLACE_SCALE, _MOST_PLACE_COPIES = 2 * (LIMIT - 0.5), 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,29 +74,35 @@ class AutoGrids(ForestGrids):
     SAMPLE_SIZE: ClassVar[SampleSize] = SampleSize(256, least_sets_per_run=4, most_features=2**18)
     USES_POSITIONS = True
 
-    sign_columns: np.ndarray  # (H, up to SIGN_COLUMNS)
-    place_scales: np.ndarray  # (coordinates,), empty where positions play no part
+    sign_columns: np.ndarray  # (H, SIGN_COLUMNS)
+    place_scales: np.ndarray  # (copies, coordinates), empty where positions play no part
 
     @classmethod
-    def fit(cls, parameters: AutoParameters, preparation: Preparation, sample: Sample) -> Self:
+    def fit(
+        cls, parameters: AutoParameters, preparation: Preparation, sample: Sample, n_threads: int
+    ) -> Self:
         rng, n_trees = np.random.default_rng([parameters.seed, 0]), parameters.n_pyramids
         centre, scales = choose_scaling(sample, rng)
         place_scales = _choose_place_scales(parameters.use_positions, sample, centre, scales, rng)
-
         if len(sample.sizes):  # or a few large sets would get most of the bins
             sample = sample.thinned(int(2 * np.median(sample.sizes)), rng)
+        maker, features = PointMaker(centre, scales, place_scales), sample.features
+        in_bytes = not parameters.n_columns and maker.bytes_suffice(features)
+        rounded = maker.points(features, in_bytes) if in_bytes else None
 
-        def grow() -> Tree:
-            members = draw_members(len(sample.features), BRANCHING**DEPTH, rng)
+        def draw() -> tuple[AnyPoints, np.ndarray]:
+            members = draw_members(len(features), BRANCHING**DEPTH, rng)
             members = members[: max(MOST_VALUES // len(centre), LEAST_MEMBERS)]
-            points = _points_of(sample.features[members], centre, scales, place_scales)
+            if rounded:
+                return rounded, members
+            values = maker.values(features[members])
             if parameters.n_columns:  # a column in which all centres are alike decides nothing
-                points[:, rng.permutation(len(centre))[parameters.n_columns :]] = 0
-            return grow_tree(Points.of(points), np.arange(len(members)), BRANCHING, DEPTH)
+                values[:, rng.permutation(len(centre))[parameters.n_columns :]] = 0
+            return Points.of(values), np.arange(len(members))
 
-        forest = join_trees((grow() for _ in range(n_trees)), n_trees, np.float16)
-        width = len(centre) + len(place_scales)
-        signs = np.array([rng.permutation(width)[:SIGN_COLUMNS] for _ in range(n_trees)])
+        trees = grow_trees(draw, n_trees, BRANCHING, DEPTH, n_threads)
+        forest, width = join_trees(trees, n_trees, np.float16), len(centre) + place_scales.size
+        signs = np.array([np.resize(rng.permutation(width), SIGN_COLUMNS) for _ in range(n_trees)])
         values = LEVEL_VALUES[-parameters.n_levels :]
         weights = np.array(parameters.weights or np.cumsum(values[::-1])[::-1])
         own = centre, scales, *forest, signs, place_scales
@@ -93,32 +110,49 @@ class AutoGrids(ForestGrids):
 
     @property
     def n_coordinates(self) -> int:
-        return len(self.place_scales)
+        return self.place_scales.shape[1]
 
     @property
     def depth(self) -> int:
         return DEPTH
 
-    def _points(self, features: np.ndarray) -> np.ndarray:
-        return _points_of(features, self.centre, self.scales, self.place_scales)
+    def column_scaling(
+        self, sample: Sample, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self.centre, self.scales
+
+    def _points(self, features: np.ndarray) -> AnyPoints:
+        maker = PointMaker(self.centre, self.scales, self.place_scales)
+        return maker.points(features, self.is_in_bytes)
 
     def _split_leaves(
-        self, features: np.ndarray, points: Points, tree: int, leaves: np.ndarray
-    ) -> list[np.ndarray]:
-        if self.n_levels == DEPTH + 1:
-            return []
-        columns = self.sign_columns[tree]
-        signs = points.exact[:, columns] > self._forest[0][leaves[:, None], columns]
-        return [leaves << SIGN_COLUMNS | signs @ (1 << np.arange(len(columns)))]
+        self, features: np.ndarray, points: AnyPoints, keys: np.ndarray, start: int
+    ) -> None:
+        if self.n_levels > DEPTH + 1:
+            values = points.exact if isinstance(points, Points) else points.rough
+            _add_signs(values, read_only(self.sign_columns), self._sign_edges, keys, start)
+
+    @cached_property
+    def _sign_edges(self) -> np.ndarray:
+        """Each node's centre in its tree's sign columns."""
+        columns = self.sign_columns.repeat(np.diff(self.roots, append=len(self.centres)), axis=0)
+        edges = np.take_along_axis(self.centres, columns, axis=1)
+        return edges if self.is_in_bytes else edges.astype(np.float32)
 
 
-def _points_of(
-    features: np.ndarray, centre: np.ndarray, scales: np.ndarray, place_scales: np.ndarray
-) -> np.ndarray:
-    points = scaled(features, centre, scales)
-    if not len(place_scales):
-        return points
-    return np.hstack([points, (extras_of(features)["positions"] - 0.5) * place_scales])
+@compiled
+def _add_signs(
+    values: np.ndarray, columns: np.ndarray, edges: np.ndarray, keys: np.ndarray, start: int
+) -> None:
+    last = len(values) - 1
+    for row in range(len(values)):
+        for tree in range(len(columns)):
+            leaf, signs = simd.scalar(keys, (tree, 1, start + row)), 0
+            simd.prefetch(edges, (simd.scalar(keys, (tree, 1, start + min(row + 2, last))), 0))
+            for bit in range(SIGN_COLUMNS):
+                value = simd.scalar(values, (row, simd.scalar(columns, (tree, bit))))
+                signs |= (value > simd.scalar(edges, (leaf, bit))) << bit
+            keys[tree, 0, np.uint64(start + row)] = leaf << SIGN_COLUMNS | signs
 
 
 def _choose_place_scales(
@@ -132,14 +166,17 @@ def _choose_place_scales(
     if is_wanted and places is None:
         raise InputError("The features have no positions. Drop `use_positions`.")
     if places is None or is_wanted is False:
-        return np.empty(0)
+        return NO_PLACES
     rows = sample.rows(_ROWS_FOR_SPREADS, rng)
     points, places = scaled(sample.features[rows], centre, scales), places[rows]
     variance, of_places = points.var(axis=0).sum(), places.var(axis=0).sum()
     if not is_wanted and variance and not _places_matter(points, places, sample.owners[rows]):
-        return np.empty(0)
+        return NO_PLACES
     ratio = POSITIONS_SHARE / (1 - POSITIONS_SHARE) * (variance or 1) / (of_places or 1)
-    return np.full(places.shape[1], round_to_8_bits(min(ratio**0.5, 1e4)))
+    # Places must stay within the columns' limit, so beside many columns they are repeated.
+    n_copies = min(math.ceil(ratio / _MOST_PLACE_SCALE**2), _MOST_PLACE_COPIES)
+    scale = min((ratio / n_copies) ** 0.5, _MOST_PLACE_SCALE)
+    return np.full((n_copies, places.shape[1]), round_to_8_bits(scale))
 
 
 def _places_matter(points: np.ndarray, places: np.ndarray, owners: np.ndarray) -> bool:

@@ -16,6 +16,7 @@ from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.grids.pooling import Pooling
 from dpmk.pyramid.grids.preparation import Preparation
 from dpmk.pyramid.grids.sample import Sample, SampleSize
+from dpmk.pyramid.grids.scaling import choose_scaling
 from dpmk.pyramid.sets import Sets, check_dimension
 
 MAX_SET_SIZE = 2**23 - 1  # a count shares 32 bits with its set's number
@@ -49,8 +50,8 @@ class Grids(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, parameters: Any, preparation: Preparation, sample: Sample) -> Self:
-        """Choose grids from a sample of prepared features."""
+    def fit(cls, parameters: Any, preparation: Preparation, sample: Sample, n_threads: int) -> Self:
+        """Choose grids from a sample of prepared features. The threads must change nothing."""
 
     @abstractmethod
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
@@ -60,6 +61,12 @@ class Grids(ABC):
         the first row too large to bin or else -1. Bins must nest: features that share a key share
         all coarser ones. A feature's keys must not depend on the other features or on the CPU.
         """
+
+    def column_scaling(
+        self, sample: Sample, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For the pooled part. Grids that have chosen one already give that."""
+        return choose_scaling(sample, rng)
 
     def misfit(self, fresh: Self, keys_under: Callable[["Grids"], np.ndarray]) -> str | None:
         """How these grids do far worse than `fresh` ones on a sample of features, if they do."""
@@ -161,7 +168,7 @@ class Grids(ABC):
         del own["parameters"]
         for name in _OPTIONAL_PARTS:
             if part := getattr(self, name):
-                own |= {f"{name}_{field}": value for field, value in vars(part).items()}
+                own |= {f"{name}_{field.name}": getattr(part, field.name) for field in fields(part)}
         if self.weight_step:
             own["weight_step"] = self.weight_step
         return {**vars(own.pop("preparation")), **own}

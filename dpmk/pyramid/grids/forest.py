@@ -1,7 +1,7 @@
 """What all grids share whose pyramids are trees from hierarchical k-means."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -9,11 +9,13 @@ from typing import ClassVar, Self
 import numpy as np
 
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.grids.kmeans import Tree
+from dpmk.pyramid.grids.byte_points import BytePoints
+from dpmk.pyramid.grids.kmeans import Tree, grow_tree
 from dpmk.pyramid.grids.parameters import check_grid_size
 from dpmk.pyramid.grids.sample import SampleSize
-from dpmk.pyramid.grids.trees import Points, descend, padded
+from dpmk.pyramid.grids.trees import AnyPoints, Points, descend, room_to_descend
 from dpmk.pyramid.native.jit import read_only
+from dpmk.threads import map_on_threads
 
 MAX_BRANCHING = 1024
 MEMBERS_PER_LEAF = 8
@@ -22,6 +24,8 @@ MOST_MEMBERS = 2**17
 LARGEST_LENGTH = 1e150  # past it, squared distances overflow
 _MOST_LEAF_RATIO = 3.0
 _VALUES_AT_ONCE = 2**19  # enough that a tree in the cache serves many features
+_BYTE_POINTS_AT_ONCE = 2**14  # enough that each node meets dozens
+_MOST_TREES_AT_ONCE = 8  # each may hold 200 MB of points
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +45,12 @@ class ForestGrids(Grids):
     roots: np.ndarray  # (H,)
 
     @abstractmethod
-    def _points(self, features: np.ndarray) -> np.ndarray:
-        """What goes down the trees for each feature, in float64."""
+    def _points(self, features: np.ndarray) -> AnyPoints:
+        """What goes down the trees for each feature."""
+
+    @property
+    def is_in_bytes(self) -> bool:
+        return self.centres.dtype == np.int8
 
     @property
     def depth(self) -> int:
@@ -54,28 +62,23 @@ class ForestGrids(Grids):
         return np.minimum(most, n_nodes) if self.depth == self.n_levels - 1 else most
 
     def _split_leaves(
-        self, features: np.ndarray, points: Points, tree: int, leaves: np.ndarray
-    ) -> list[np.ndarray]:
-        """The keys of the levels below a tree's, finest first."""
-        return []
+        self, features: np.ndarray, points: AnyPoints, keys: np.ndarray, start: int
+    ) -> None:
+        """Fill in the levels below the trees' for these features, whose keys begin at `start`."""
 
     def bin_keys(self, features: np.ndarray) -> tuple[np.ndarray, int]:
-        keys = np.empty((self.n_pyramids, self.n_levels - 1, len(features)), np.uint64)
+        keys = np.empty((self.n_pyramids, self.n_levels - 1, len(features)), np.int64)
         step = max(_VALUES_AT_ONCE // max(self.dimension, 16), 64)
+        step = _BYTE_POINTS_AT_ONCE if self.is_in_bytes else step
         for start in range(0, len(features), step):
-            some, found = features[start : start + step], keys[..., start : start + step]
-            points = Points.of(self._points(some))
-            if not (fits := points.lengths < LARGEST_LENGTH).all():
-                return keys, start + int(np.argmin(fits))
-            rows = np.arange(len(fits))
-            for tree, root in enumerate(self.roots):
-                nodes = np.full(len(rows), root)
-                for depth in range(1, self.depth + 1):
-                    descend(points, rows, *self._forest, nodes)
-                    found[tree, -depth] = nodes
-                for level, finer in enumerate(self._split_leaves(some, points, tree, nodes)):
-                    found[tree, level] = finer
-        return keys, -1
+            points = self._points(some := features[start : start + step])
+            if isinstance(points, Points) and not (fits := points.lengths < LARGEST_LENGTH).all():
+                return keys.view(np.uint64), start + int(np.argmin(fits))
+            room = room_to_descend(points, self.depth, len(self.centres))
+            for root, paths in zip(self.roots, keys, strict=True):
+                descend(points, *self._forest, root, room, paths, start)
+            self._split_leaves(some, points, keys, start)
+        return keys.view(np.uint64), -1
 
     def misfit(self, fresh: Self, keys_under: Callable[[Grids], np.ndarray]) -> str | None:
         if not self.depth:
@@ -87,7 +90,10 @@ class ForestGrids(Grids):
 
     @cached_property
     def _forest(self) -> tuple[np.ndarray, np.ndarray]:
-        return read_only(padded(self.centres)), read_only(self.children)
+        count, width = self.centres.shape
+        centres = (BytePoints if self.is_in_bytes else Points).room_for_centres(count, width)
+        centres[:count, :width] = self.centres
+        return read_only(centres), read_only(self.children)
 
 
 def _n_in_use(leaves: np.ndarray) -> float:
@@ -102,17 +108,33 @@ def draw_members(n_points: int, n_leaves: int, rng: np.random.Generator) -> np.n
     return rng.choice(n_points, min(wanted, MOST_MEMBERS, n_points), replace=False)
 
 
+def grow_trees(
+    draw: Callable[[], tuple[AnyPoints, np.ndarray]],
+    n_trees: int,
+    branching: int,
+    depth: int,
+    n_threads: int,
+) -> Iterator[Tree]:
+    """`draw` gives a tree's points and members. It is called in order, whatever the threads."""
+    step = min(n_threads, _MOST_TREES_AT_ONCE)
+    for start in range(0, n_trees, step):
+        draws = [draw() for _ in range(min(step, n_trees - start))]
+        yield from map_on_threads(lambda own: grow_tree(*own, branching, depth), draws, step)
+
+
 def join_trees(
     trees: Iterable[Tree], n_trees: int, dtype: type = np.float32
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The trees' centres and children end to end, and their roots."""
+    """The trees' centres and children end to end, and their roots. Bytes stay bytes."""
     centres: list[np.ndarray] = []
     children, roots = [], [0]
     for tree in trees:
         if not centres:  # the trees are alike, so the first speaks for all
             n_values = n_trees * (tree.centres.size + tree.children.size)
             check_grid_size(n_values, "Use fewer trees or levels, or less branching.")
-        centres.append(tree.centres.astype(dtype, copy=False))
+        centres.append(
+            tree.centres if tree.centres.dtype == np.int8 else tree.centres.astype(dtype)
+        )
         children.append(tree.children + np.array([roots[-1], 0]))
         roots.append(roots[-1] + len(tree.centres))
     return np.concatenate(centres), np.concatenate(children), np.array(roots[:-1])

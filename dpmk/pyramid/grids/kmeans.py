@@ -1,11 +1,14 @@
 """Hierarchical k-means, a level at a time. Every sum has a fixed order, so the tree does too."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpmk.pyramid.grids.trees import Points, descend
-from dpmk.pyramid.native.jit import aligned_zeros, compiled, inlined, read_only
+from dpmk.pyramid.grids import byte_points
+from dpmk.pyramid.grids.byte_points import BytePoints
+from dpmk.pyramid.grids.trees import LANES, AnyPoints, Points, choose_children, sorted_by_node
+from dpmk.pyramid.native import simd
+from dpmk.pyramid.native.jit import by_class, compiled, inlined
 
 N_ITERATIONS = 6
 MOST_MEMBERS_PER_CENTRE = 32  # a mean of more would hardly move
@@ -16,7 +19,7 @@ TIGHT = 0.85  # of the radius of its level's median bin
 class Tree(NamedTuple):
     """Nodes, coarsest first. Node 0 is the root, and a node's children are consecutive."""
 
-    centres: np.ndarray  # (nodes, d) float32
+    centres: np.ndarray  # (nodes, d) float32, or int8 for points in bytes
     children: np.ndarray  # (nodes, 2) int64: the first child, and how many there are
     paths: np.ndarray  # (depth + 1, members): each member's node at each depth
 
@@ -26,35 +29,32 @@ def _most_nodes(n_members: int, branching: int, depth: int) -> int:
     return min(sum(branching**level for level in range(depth + 1)), 2 * n_members + 1)
 
 
-def grow_tree(points: Points, members: np.ndarray, branching: int, depth: int) -> Tree:
+def grow_tree(points: AnyPoints, members: np.ndarray, branching: int, depth: int) -> Tree:
     """A tree on the points that `members` lists, in random order."""
-    capacity = _most_nodes(len(members), branching, depth)
-    centres = aligned_zeros((capacity, points.rough.shape[1]), np.float32)
+    capacity, scratch = _most_nodes(len(members), branching, depth), points.scratch()
+    centres = points.room_for_centres(capacity, points.width)
     children = np.zeros((capacity, 2), np.int64)
-    so_far = read_only(centres), read_only(children)
     paths, newest = np.zeros((depth + 1, len(members)), np.int64), slice(0, 1)
-    for level in range(depth):
-        # Bin by bin, so that a bin's centres stay in the cache. Each keeps its random order.
-        order = np.argsort(paths[level], kind="stable")
-        order = order[paths[level, order] >= newest.start]
-        rows, nodes = members[order], paths[level, order]
-        bins = nodes - newest.start
+    n_voters = MOST_MEMBERS_PER_CENTRE * branching
+    room = (
+        points.room_for_sums(branching),
+        np.zeros(branching, np.int64),
+        np.empty(n_voters, np.int64),
+    )
+    for level in range(depth if len(members) else 0):
+        order, nodes = sorted_by_node(paths[level])
         edges = np.searchsorted(nodes, np.arange(newest.start, newest.stop + 1))
-        voters = np.arange(len(rows)) - edges[bins] < MOST_MEMBERS_PER_CENTRE * branching
-        spreads = _spreads(points, rows[voters], bins[voters], len(edges) - 1)
+        rows, spreads = members[order], np.zeros(len(edges) - 1)
+        _measure_spreads(points.rough, rows, edges, n_voters, np.empty(LANES), spreads)
         wanted = _count_children(np.diff(edges), spreads, branching, is_root=level == 0)
-        n_nodes = _seed(points.rough, rows, edges, wanted, newest.stop, centres, children[newest])
-        newest = slice(newest.stop, n_nodes)
-        voters &= children[nodes, 1] > 0
-        for _ in range(N_ITERATIONS):
-            chosen = nodes[voters]
-            descend(points, rows[voters], *so_far, chosen)
-            _move_to_means(points, rows[voters], chosen - newest.start, centres[newest])
-        descend(points, rows, *so_far, nodes)
-        paths[level + 1] = paths[level]
-        paths[level + 1, order] = nodes
+        families = children[newest]
+        n_nodes = _seed(
+            points.rough, rows, edges, wanted, newest.stop, centres[:capacity], families
+        )
+        _split_bins(points, rows, edges, centres, families, nodes, room, scratch)
+        paths[level + 1, order], newest = nodes, slice(newest.stop, n_nodes)
     used = slice(newest.stop)
-    return Tree(centres[used, : points.exact.shape[1]].copy(), children[used], paths)
+    return Tree(centres[used, : points.width].copy(), children[used], paths)
 
 
 def _count_children(
@@ -74,39 +74,100 @@ def _count_children(
     return wanted
 
 
-def _spreads(points: Points, rows: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
-    """Each bin's mean squared distance from its mean."""
-    shape, counts = (n_bins, points.rough.shape[1]), np.bincount(bins, minlength=n_bins).clip(1)
-    means, squares = np.zeros(shape), np.zeros(shape)
-    _add_up(points.rough, rows, bins, means)
-    means /= counts[:, None]
-    _add_up_squares(points.rough, rows, bins, means, squares)
-    return np.cumsum(squares, axis=1)[:, -1] / counts
-
-
-def _move_to_means(points: Points, rows: np.ndarray, bins: np.ndarray, centres: np.ndarray) -> None:
-    sums, counts = np.zeros(centres.shape), np.bincount(bins, minlength=len(centres))[:, None]
-    _add_up(points.rough, rows, bins, sums)
-    np.divide(sums, counts, out=centres, where=counts > 0)
-
-
 @compiled
-def _add_up(rough: np.ndarray, rows: np.ndarray, bins: np.ndarray, sums: np.ndarray) -> None:
-    for index in range(len(rows)):
-        total, point = sums[bins[index]], rough[rows[index]]
-        for column in range(len(point)):
-            total[column] += point[column]
-
-
-@compiled
-def _add_up_squares(
-    rough: np.ndarray, rows: np.ndarray, bins: np.ndarray, means: np.ndarray, sums: np.ndarray
+def _measure_spreads(
+    rough: np.ndarray,
+    rows: np.ndarray,
+    edges: np.ndarray,
+    n_voters: int,
+    sums: np.ndarray,
+    spreads: np.ndarray,
 ) -> None:
+    """Each bin's mean squared distance from its mean."""
+    for parent in range(len(spreads)):
+        voters = rows[edges[parent] : edges[parent + 1]][:n_voters]
+        for column in range(0, rough.shape[1] if len(voters) else 0, LANES):
+            mean = squares = simd.zeros(np.float64, LANES)
+            for row in voters:
+                mean = mean + simd.convert(simd.load(rough, (row, column), LANES), np.float64)
+            mean = mean / len(voters)
+            for row in voters:
+                gaps = simd.convert(simd.load(rough, (row, column), LANES), np.float64) - mean
+                squares = squares + gaps * gaps
+            simd.store(sums, 0, squares)
+            for square in sums:
+                spreads[parent] += square
+        spreads[parent] /= max(len(voters), 1)
+
+
+@compiled
+def _split_bins(
+    points: Any,
+    rows: np.ndarray,
+    edges: np.ndarray,
+    centres: np.ndarray,
+    children: np.ndarray,
+    nodes: np.ndarray,
+    room: tuple,
+    scratch: np.ndarray | None,
+) -> None:
+    """Move each bin's seeds by k-means, and its members to them. One bin fits in the cache."""
+    sums, counts, earlier = room
+    for parent in range(len(children)):
+        first, count = children[parent, 0], children[parent, 1]
+        if not count:
+            continue
+        own, found = rows[edges[parent] : edges[parent + 1]], nodes[edges[parent] :]
+        voters, n_moved = own[: len(earlier)], 1
+        for iteration in range(N_ITERATIONS):
+            choose_children(points, voters, centres, first, count, found, scratch)
+            n_moved = 0
+            for index in range(len(voters)):
+                n_moved += (iteration == 0) | (found[index] != earlier[index])
+                earlier[index] = found[index]
+            if not n_moved:
+                break
+            _move_to_means(points, voters, found, first, centres, sums, counts[:count])
+        start = 0 if n_moved else len(voters)
+        choose_children(points, own[start:], centres, first, count, found[start:], scratch)
+
+
+@inlined
+def _move_to_means(
+    points: Any,
+    rows: np.ndarray,
+    found: np.ndarray,
+    first: int,
+    centres: np.ndarray,
+    sums: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """The sums and counts are 0 before and after."""
     for index in range(len(rows)):
-        total, mean, point = sums[bins[index]], means[bins[index]], rough[rows[index]]
-        for column in range(len(point)):
-            gap = point[column] - mean[column]
-            total[column] += gap * gap
+        child = found[index] - first
+        counts[child] += 1
+        _add_point(points, rows[index], sums[child])
+    for child in range(len(counts)):
+        if counts[child]:
+            _store_mean(points, sums[child], counts[child], centres[first + child])
+            counts[child] = 0
+
+
+@inlined
+def _add_floats(points: Points, row: int, sums: np.ndarray) -> None:
+    point = points.rough[row]
+    for column in range(len(point)):
+        sums[column] += point[column]
+
+
+@inlined
+def _store_mean_of_floats(points: Points, sums: np.ndarray, count: int, centre: np.ndarray) -> None:
+    for column in range(len(centre)):
+        centre[column], sums[column] = sums[column] / count, 0
+
+
+_add_point = by_class({Points: _add_floats, BytePoints: byte_points.add})
+_store_mean = by_class({Points: _store_mean_of_floats, BytePoints: byte_points.store_mean})
 
 
 @compiled

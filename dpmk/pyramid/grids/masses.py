@@ -1,8 +1,12 @@
 """What a set's features in one bin are worth in a match, if not simply their count."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+from dpmk.pyramid.native.jit import read_only
+from dpmk.pyramid.native.keys import find_keys, table_of
 
 COUNT, SHARE, ROOT, PRESENCE = MASSES = "count", "share", "root", "presence"
 
@@ -25,8 +29,14 @@ class Masses:
     has_one_total: bool = False
 
     def weights_of(self, keys: np.ndarray) -> np.ndarray:
-        if not len(self.keys):
-            return np.full(len(keys), self.other_weight, np.float32)
-        places = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
-        is_listed = self.keys[places] == keys
-        return np.where(is_listed, self.weights[places], np.float32(self.other_weight))
+        places = find_keys(self._table, read_only(self.keys), keys)
+        return self._every_weight[places]
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return table_of(read_only(self.keys))
+
+    @cached_property
+    def _every_weight(self) -> np.ndarray:
+        """The last is for a key that is not found."""
+        return np.append(self.weights, np.float32(self.other_weight))

@@ -8,16 +8,16 @@ import numpy as np
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.grids.sample import Sample
 from dpmk.pyramid.grids.scale import round_to_8_bits
-from dpmk.pyramid.grids.scaling import LIMIT, choose_scaling
+from dpmk.pyramid.grids.scaling import LIMIT
 from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import as_readable, compiled, inlined, read_only
 
 LENGTH = 2048  # so that float32 holds each partial sum of a dot product exactly
-STEPS = 4096  # in a spread; features are rounded to these, so that their order cannot matter
+STEPS = 1024  # in a spread. Float64 sums these and their squares exactly, so in any order
 _WILD = 4 * LIMIT * STEPS
 _DEVIATIONS = 0.5  # how much they count beside the means
 _LEAST_RELIABILITY = 0.02
-_LANES = 8
+_LANES, _ROWS_AT_ONCE = 16, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,10 @@ class Pooling:
     sharpness: float = 0.0
 
     @classmethod
-    def fit(cls, sample: Sample, rng: np.random.Generator) -> tuple["Pooling", float]:
+    def fit(
+        cls, sample: Sample, centre: np.ndarray, scales: np.ndarray, rng: np.random.Generator
+    ) -> tuple["Pooling", float]:
         """Also how well two halves of a set agree on their vector, from about 0 to 1."""
-        centre, scales = choose_scaling(sample, rng)
         features, d = np.asarray(sample.features), len(centre)
         if not len(features):
             return cls(centre, scales, np.zeros(2 * d), np.ones(2 * d)), _LEAST_RELIABILITY
@@ -105,48 +106,48 @@ def _sums(
     centre: np.ndarray,
     scales: np.ndarray,
 ) -> np.ndarray:
-    """(sets, 3, d) int64: the sums of each column's scaled values to the powers 0, 1 and 2."""
-    sums, offsets = np.zeros((len(sizes), 3, len(centre)), np.int64), offsets_of(sizes)
+    """(sets, 3, d): the sums of each column's scaled values to the powers 0, 1 and 2."""
+    sums, offsets = np.zeros((len(sizes), 3, len(centre))), offsets_of(sizes)
     sums[:, 0] = np.diff(offsets_of(counts)[offsets])[:, None]
-    scaling = read_only(centre), read_only(scales * STEPS)
-    _add_up(as_readable(features), offsets, read_only(counts.astype(np.int64)), *scaling, sums)
+    scaling, rows = (read_only(centre), read_only(scales * STEPS)), np.flatnonzero(counts)
+    counted = rows, counts[rows].astype(np.float64)
+    _add_up(as_readable(features), *counted, rows.searchsorted(offsets), *scaling, sums)
     return sums
 
 
 @compiled
 def _add_up(
     features: np.ndarray,
-    offsets: np.ndarray,
+    rows: np.ndarray,
     counts: np.ndarray,
+    offsets: np.ndarray,
     centre: np.ndarray,
     scales: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     whole = len(centre) // _LANES * _LANES
     for owner in range(len(sums)):
-        for row in range(offsets[owner], offsets[owner + 1]):
-            for column in range(0, whole if counts[row] else 0, _LANES):
-                gaps = simd.load_real(features, (row, column), _LANES) - simd.load(
-                    centre, column, _LANES
-                )
-                once, twice = _powers(gaps * simd.load(scales, column, _LANES), counts[row])
-                simd.store(
-                    sums, (owner, 1, column), once + simd.load(sums, (owner, 1, column), _LANES)
-                )
-                simd.store(
-                    sums, (owner, 2, column), twice + simd.load(sums, (owner, 2, column), _LANES)
-                )
+        for start in range(offsets[owner], offsets[owner + 1], _ROWS_AT_ONCE):
+            stop = min(start + _ROWS_AT_ONCE, offsets[owner + 1])
+            some = features, rows[start:stop], counts[start:stop], centre, scales
+            for column in range(0, whole, _LANES):
+                _add_columns(some, column, simd.zeros(np.float64, _LANES), sums[owner])
             for column in range(whole, len(centre)):
-                gap = simd.load_real(features, (row, column), 1) - centre[column]
-                first, second = _powers(gap * scales[column], counts[row])
-                sums[owner, 1, column] += simd.total(first)
-                sums[owner, 2, column] += simd.total(second)
+                _add_columns(some, column, simd.zeros(np.float64, 1), sums[owner])
 
 
 @inlined
-def _powers(steps: Any, count: int) -> tuple:
-    within = simd.smaller(simd.larger(steps, -LIMIT * STEPS), LIMIT * STEPS)
-    # 1 for a value that is near enough to count, and 0 for one that can only be a fill value.
-    is_tame = simd.smaller(simd.larger(simd.floor(simd.absolute(steps) / -_WILD + 2), 0), 1)
-    whole = simd.convert(simd.floor(within * is_tame + 0.5), np.int64)
-    return whole * count, whole * whole * count
+def _add_columns(some: tuple, column: int, zeros: Any, sums: np.ndarray) -> None:
+    """As many columns as `zeros` has lanes."""
+    (features, rows, counts, centre, scales), lanes = some, simd.lanes_of(zeros)
+    middle, factors = simd.load(centre, column, lanes), simd.load(scales, column, lanes)
+    once, twice = simd.load(sums, (1, column), lanes), simd.load(sums, (2, column), lanes)
+    for index in range(len(rows)):
+        simd.prefetch(features, (rows[index] + _ROWS_AT_ONCE, column))
+        steps = (simd.load_real(features, (rows[index], column), lanes) - middle) * factors
+        within = simd.rint(simd.smaller(simd.larger(steps, -LIMIT * STEPS), LIMIT * STEPS))
+        tame = simd.where_below(simd.absolute(steps), _WILD, within, zeros)  # or a fill value
+        counted = tame * counts[index]
+        once, twice = once + counted, simd.multiply_add(counted, tame, twice)
+    simd.store(sums, (1, column), once)
+    simd.store(sums, (2, column), twice)

@@ -49,6 +49,14 @@ class Sample:
         sizes = np.bincount(self.owners[is_kept])
         return Sample(self.features[is_kept], sizes[sizes > 0])
 
+    def spread_out(self, count: int) -> "Sample":
+        """With no more than `count` of the sets, from all over."""
+        if len(self.sizes) <= count:
+            return self
+        is_kept = np.zeros(len(self.sizes), bool)
+        is_kept[np.linspace(0, len(is_kept) - 1, count).astype(int)] = True
+        return self.only(is_kept.repeat(self.sizes))
+
     def thinned(self, most: int, rng: np.random.Generator) -> "Sample":
         """With no more than `most` features of any set."""
         if self.sizes.max(initial=0) <= most:
@@ -71,20 +79,23 @@ def draw_sample(
     affordable = min(values // sets.dimension, size.most_features // n_sets)
     affordable = max(affordable, LEAST_FEATURES_KEPT)
     most = min(cap or affordable, affordable, MOST_FEATURES_PER_SET)
-    arrays = []
+    arrays, chosen = [], []
     for stretch in np.array_split(filled, n_runs) if n_runs else ():
         wanted = min(FEATURES_PER_RUN, affordable) // np.median(sets.sizes[stretch])
         length = int(min(max(wanted, 1) * depth, MOST_SETS_PER_RUN, len(stretch)))
         run = stretch[rng.integers(len(stretch) - length + 1) :][:length]
         for part in _short_reads(run, offsets):
             features = read_finite(sets, part[0], part[-1] + 1)
+            if np.minimum(sets.sizes[part], most).sum() == len(features):
+                arrays.append(features)
+                continue
             for start, count in zip(
                 offsets[part] - offsets[part[0]], sets.sizes[part], strict=True
             ):
                 kept = rng.choice(count, most, replace=False) if count > most else np.arange(count)
                 arrays.append(features[start + kept])  # a view would keep its whole chunk alive
-    sizes = np.array([len(array) for array in arrays], dtype=np.int64)
-    return Sample(join_sets(arrays, sets.dimension), sizes)
+        chosen += run.tolist()
+    return Sample(join_sets(arrays, sets.dimension), np.minimum(sets.sizes[chosen], most))
 
 
 def _short_reads(run: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:

@@ -15,7 +15,8 @@ LIMIT = 16
 """Scaled values are cut off this many spreads from their centre."""
 
 _ROWS_FOR_MEDIANS = 2048
-_ROWS_FOR_SCALES = 8192
+_ROWS_FOR_SCALES, _VALUES_FOR_SCALES = 8192, 2**21
+_COLUMNS_AT_ONCE = 32  # which stay in the cache
 _ALIKE, _UNLIKE = 3, 10  # ratios of a wide column's spread to a narrow one's
 _LEAST_POWER = 0.25
 _FOREIGN = 30  # a column so much wider or narrower than most is in other units
@@ -23,26 +24,51 @@ _FOREIGN = 30  # a column so much wider or narrower than most is in other units
 
 def means_and_deviations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of each column, without its wild values. A constant column has a deviation of 0."""
-    values = np.asarray(values).astype(np.float64)
-    is_wild = wild_values(values)
-    counted = ~is_wild if is_wild.any() else True
-    highest = values.max(axis=0, where=counted, initial=-np.inf)
-    lowest = values.min(axis=0, where=counted, initial=np.inf)
-    unit = power_of_two_near(np.maximum(abs(highest), abs(lowest)))
-    values[is_wild] = 0
+    values = np.asarray(values)
+    middle, usual = _middles_and_distances(values)
+    bands = (slice(at, at + _COLUMNS_AT_ONCE) for at in range(0, len(middle), _COLUMNS_AT_ONCE))
+    found = [
+        _tame_moments(values[:, band].astype(float), middle[band], usual[band]) for band in bands
+    ]
+    means, deviations = np.hstack(found)
+    return means, deviations
+
+
+def _tame_moments(values: np.ndarray, middle: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    extremes, counted = np.array([values.min(axis=0), values.max(axis=0)]), True
+    if (abs(extremes / 2 - middle) / WILD_GAP > usual).any():
+        is_wild = _wild_among(values, middle, usual)
+        if is_wild.any():
+            counted = ~is_wild
+            extremes[0] = values.min(axis=0, where=counted, initial=np.inf)
+            extremes[1] = values.max(axis=0, where=counted, initial=-np.inf)
+            values[is_wild] = 0
+    unit = power_of_two_near(abs(extremes).max(axis=0))
     values /= unit
-    deviations = values.std(axis=0, where=counted) * unit * (lowest < highest)
-    return values.mean(axis=0, where=counted) * unit, deviations
+    means = values.mean(axis=0, where=counted, keepdims=True)
+    deviations = values.std(axis=0, where=counted, mean=means) * (extremes[0] < extremes[1])
+    return np.array([means[0], deviations]) * unit
 
 
 def wild_values(values: np.ndarray) -> np.ndarray:
     """Which values lie beyond a wide gap in their column, if they are few or are often the same."""
-    some = values[:: -(-len(values) // _ROWS_FOR_MEDIANS)].astype(np.float64) / 2  # no overflow
-    middle = np.quantile(some, 0.5, axis=0, method="lower")
-    usual = usual_distances(abs(some - middle))
+    return _wild_among(values, *_middles_and_distances(values))
+
+
+def _middles_and_distances(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median and usual distance from it, both halved so that nothing overflows."""
+    some = values[:: -(-len(values) // _ROWS_FOR_MEDIANS)].astype(np.float64, order="F")
+    some /= 2
+    some.partition(place := (len(some) - 1) // 2, axis=0)
+    some -= (middle := some[place].copy())
+    usual = usual_distances(np.abs(some, out=some))
     if usual.any():  # a nearly constant column is judged by the others
         usual[usual == 0] = np.median(usual[usual > 0])
-    distances, usual = abs(values / 2.0 - middle), np.where(usual > 0, usual, np.inf)
+    return middle, np.where(usual > 0, usual, np.inf)
+
+
+def _wild_among(values: np.ndarray, middle: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    distances = abs(values / 2.0 - middle)
     is_wild = distances / WILD_GAP > usual
     for column in np.flatnonzero(is_wild.any(axis=0)):
         is_wild[:, column] = _beyond_a_gap(distances[:, column], usual[column])
@@ -86,7 +112,9 @@ def choose_scaling(sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray
     """
     if not len(sample.features):
         return np.zeros(sample.features.shape[1]), np.ones(sample.features.shape[1])
-    centre, spreads = means_and_deviations(sample.draw(_ROWS_FOR_SCALES, rng))
+    affordable = max(_VALUES_FOR_SCALES // sample.features.shape[1], _ROWS_FOR_MEDIANS)
+    rows = sample.rows(min(affordable, _ROWS_FOR_SCALES), rng)
+    centre, spreads = means_and_deviations(np.asarray(sample.features)[rows])
     if not (varies := spreads > 1e-290).any():
         return centre, 1 / power_of_two_near(np.maximum(abs(centre), 1e-290))
     narrow, usual, wide = np.quantile(spreads[varies], [0.1, 0.5, 0.9], method="nearest").tolist()

@@ -7,13 +7,19 @@ import numpy as np
 
 from dpmk.errors import InputError
 from dpmk.pyramid.feature_set import extras_of
-from dpmk.pyramid.grids.forest import MAX_BRANCHING, ForestGrids, draw_members, join_trees
-from dpmk.pyramid.grids.kmeans import grow_tree
+from dpmk.pyramid.grids.forest import (
+    MAX_BRANCHING,
+    ForestGrids,
+    draw_members,
+    grow_trees,
+    join_trees,
+)
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.grids.preparation import Preparation
 from dpmk.pyramid.grids.sample import Sample
-from dpmk.pyramid.grids.scaling import choose_scaling, scaled
-from dpmk.pyramid.grids.trees import Points
+from dpmk.pyramid.grids.scaled_points import PointMaker
+from dpmk.pyramid.grids.scaling import choose_scaling
+from dpmk.pyramid.grids.trees import AnyPoints
 from dpmk.pyramid.sets import carried_by
 
 MAX_LEVELS = 12
@@ -49,7 +55,9 @@ class SpatialGrids(ForestGrids):
     n_axes: int
 
     @classmethod
-    def fit(cls, parameters: SpatialParameters, preparation: Preparation, sample: Sample) -> Self:
+    def fit(
+        cls, parameters: SpatialParameters, preparation: Preparation, sample: Sample, n_threads: int
+    ) -> Self:
         if not (n_axes := carried_by(sample.features)[0]):
             raise InputError(
                 "The spatial kernel needs a position for each feature, and these have none. "
@@ -57,12 +65,17 @@ class SpatialGrids(ForestGrids):
             )
         rng, n_words = np.random.default_rng([parameters.seed, 0]), parameters.n_words
         centre, scales = choose_scaling(sample, rng)
-        points = Points.of(scaled(sample.features, centre, scales))
-        draws = (
-            draw_members(len(points.exact), n_words, rng) for _ in range(parameters.n_pyramids)
+        maker, features, n_trees = (
+            PointMaker(centre, scales),
+            sample.features,
+            parameters.n_pyramids,
         )
-        trees = (grow_tree(points, members, n_words, 1) for members in draws)
-        forest = join_trees(trees, parameters.n_pyramids)
+        points = maker.points(features, maker.bytes_suffice(features))
+
+        def draw() -> tuple[AnyPoints, np.ndarray]:
+            return points, draw_members(len(features), n_words, rng)
+
+        forest = join_trees(grow_trees(draw, n_trees, n_words, 1, n_threads), n_trees)
         weights = np.append(parameters.weights or 0.5 ** np.arange(parameters.n_levels), 0)
         return cls(parameters, preparation, len(centre), weights, centre, scales, *forest, n_axes)
 
@@ -74,14 +87,14 @@ class SpatialGrids(ForestGrids):
     def depth(self) -> int:
         return 1
 
-    def _points(self, features: np.ndarray) -> np.ndarray:
-        return scaled(features, self.centre, self.scales)
+    def _points(self, features: np.ndarray) -> AnyPoints:
+        return PointMaker(self.centre, self.scales).points(features, self.is_in_bytes)
 
     def _split_leaves(
-        self, features: np.ndarray, points: Points, tree: int, leaves: np.ndarray
-    ) -> list[np.ndarray]:
-        keys = []
-        for side in 2 ** np.arange(self.parameters.n_levels - 1, 0, -1):
-            cells = np.minimum(extras_of(features)["positions"] * side, side - 1).astype(np.int64)
-            keys.append(leaves * side**self.n_axes + cells @ side ** np.arange(self.n_axes))
-        return keys
+        self, features: np.ndarray, points: AnyPoints, keys: np.ndarray, start: int
+    ) -> None:
+        found, places = keys[..., start : start + len(features)], extras_of(features)["positions"]
+        for level, side in enumerate(2 ** np.arange(self.parameters.n_levels - 1, 0, -1)):
+            cells = np.minimum(places * side, side - 1).astype(np.int64)
+            numbers = cells @ side ** np.arange(self.n_axes)
+            found[:, level] = found[:, -1] * side**self.n_axes + numbers

@@ -2,15 +2,18 @@
 
 The nearest centre is defined in float64, with the squares summed from the first column to the
 last; a tie goes to the earlier centre. Float32 finds nearly all, and near ties are redone.
-Growing a tree uses the same routine, so it gives the same tree on every CPU.
+Growing a tree uses the same routine, so it gives the same tree on every CPU. Points that were
+rounded to bytes have a faster routine, which meets the same definition.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dpmk.pyramid.grids import byte_points
+from dpmk.pyramid.grids.byte_points import BytePoints
 from dpmk.pyramid.native import simd
-from dpmk.pyramid.native.jit import aligned_zeros, compiled, inlined, read_only
+from dpmk.pyramid.native.jit import aligned_zeros, by_class, compiled, inlined, read_only
 
 LANES = max(simd.REGISTER_BYTES // 4, 8)
 
@@ -26,30 +29,135 @@ class Points(NamedTuple):
     def of(cls, exact: np.ndarray) -> "Points":
         with np.errstate(over="ignore", invalid="ignore"):
             lengths = np.sqrt(np.einsum("ij,ij->i", exact, exact))
-            return cls(*map(read_only, (exact, padded(exact), lengths)))
+            rough = cls.room_for_centres(*exact.shape)
+            rough[:, : exact.shape[1]] = exact
+        return cls(read_only(exact), read_only(rough), read_only(lengths))
+
+    @property
+    def width(self) -> int:
+        return self.exact.shape[1]
+
+    @staticmethod
+    def room_for_centres(count: int, width: int) -> np.ndarray:
+        """Rows in float32, filled with zeros to a whole number of vectors."""
+        return aligned_zeros((count, -(-width // LANES) * LANES), np.float32)
+
+    def room_for_sums(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.rough.shape[1]))
+
+    def scratch(self) -> None:
+        """The search for nearest centres needs none."""
 
 
-def padded(rows: np.ndarray) -> np.ndarray:
-    """Rows in float32, filled with zeros to a whole number of vectors."""
-    result = aligned_zeros((len(rows), -(-rows.shape[1] // LANES) * LANES), np.float32)
-    result[:, : rows.shape[1]] = rows
-    return result
+AnyPoints: TypeAlias = Points | BytePoints
 
 
 @compiled
 def descend(
-    points: Points, rows: np.ndarray, centres: np.ndarray, children: np.ndarray, nodes: np.ndarray
+    points: Any,
+    centres: np.ndarray,
+    children: np.ndarray,
+    root: int,
+    room: tuple,
+    paths: np.ndarray,
+    start: int,
 ) -> None:
-    """Move the point of each of `rows` from its node to the nearest child, if there is one.
+    """Put each point's nodes in the columns of `paths` from `start` on, the first step last.
 
-    `centres` are `padded`. `children` holds each node's first child and their number.
+    `children` holds each node's first child and their number. The points of a node go down
+    together, so that its children are fetched once.
     """
+    depth, lists, cursors, scratch = room
+    for index in range(lists.shape[2]):
+        lists[0, 0, index], lists[0, 1, index] = index, root
+    for step in range(depth):
+        rows, nodes, before = lists[step % 2, 0], lists[step % 2, 1], lists[1 - step % 2]
+        if step:
+            _sort_by_node(before[0], before[1], root, cursors, rows, nodes)
+        begin = 0
+        while begin < len(rows):
+            node = nodes[begin]
+            end, count = cursors[node - root] if step else len(rows), children[node, 1]
+            if count:
+                own, found = rows[begin:end], nodes[begin:end]
+                choose_children(points, own, centres, children[node, 0], count, found, scratch)
+            begin = end
+        level = paths[len(paths) - 1 - step]
+        for index in range(len(rows)):
+            level[np.uint64(start + rows[index])] = nodes[index]
+
+
+def room_to_descend(points: AnyPoints, depth: int, most_nodes: int) -> tuple:
+    lists = np.empty((2, 2, len(points.rough)), np.int64)
+    return depth, lists, np.empty(most_nodes + 1, np.int64), points.scratch()
+
+
+@inlined
+def choose_children(
+    points: Any,
+    rows: np.ndarray,
+    centres: np.ndarray,
+    first: int,
+    count: int,
+    found: np.ndarray,
+    scratch: np.ndarray | None,
+) -> None:
+    if count == 1:
+        for index in range(len(rows)):
+            found[index] = first
+    else:
+        _find_nearest(points, rows, centres, first, first + count, scratch, found)
+
+
+def sorted_by_node(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts some nodes and keeps that of equal ones, and the nodes in that order."""
+    order, ordered = np.empty((2, len(nodes)), np.int64)
+    cursors = np.empty(nodes.max() + 2, np.int64)
+    _sort_by_node(np.arange(len(nodes)), nodes, 0, cursors, order, ordered)
+    return order, ordered
+
+
+@compiled
+def _sort_by_node(
+    rows: np.ndarray,
+    nodes: np.ndarray,
+    root: int,
+    cursors: np.ndarray,
+    sorted_rows: np.ndarray,
+    sorted_nodes: np.ndarray,
+) -> None:
+    """`cursors` are left where each node's rows end."""
+    n_nodes = 0
+    for index in range(len(nodes)):
+        n_nodes = max(n_nodes, nodes[index] - root + 1)
+    for index in range(n_nodes + 1):
+        cursors[index] = 0
+    for node in nodes:
+        cursors[np.uint64(node - root + 1)] += 1
+    for index in range(n_nodes):
+        cursors[index + 1] += cursors[index]
     for index in range(len(rows)):
-        first, count = children[nodes[index], 0], children[nodes[index], 1]
-        if count == 1:
-            nodes[index] = first
-        elif count:
-            nodes[index] = _nearest(points, rows[index], centres, first, first + count)
+        own = np.uint64(nodes[index] - root)
+        place = np.uint64(cursors[own])
+        sorted_rows[place], sorted_nodes[place] = rows[index], nodes[index]
+        cursors[own] += 1
+
+
+@inlined
+def _find_nearest_of_floats(
+    points: Points,
+    rows: np.ndarray,
+    centres: np.ndarray,
+    start: int,
+    stop: int,
+    scratch: None,
+    found: np.ndarray,
+) -> None:
+    for index in range(len(rows)):
+        found[index] = _nearest(points, rows[index], centres, start, stop)
+
+
+_find_nearest = by_class({Points: _find_nearest_of_floats, BytePoints: byte_points.find_nearest})
 
 
 @inlined

@@ -64,7 +64,9 @@ class UniformGrids(Grids):
     finest_side: float
 
     @classmethod
-    def fit(cls, parameters: PMKParameters, preparation: Preparation, sample: Sample) -> Self:
+    def fit(
+        cls, parameters: PMKParameters, preparation: Preparation, sample: Sample, n_threads: int
+    ) -> Self:
         rng = np.random.default_rng([parameters.seed, 0])
         d, n_levels = sample.features.shape[1], parameters.n_levels
         projections, k = None, getattr(parameters, "n_components", 1)

@@ -13,9 +13,10 @@ from dpmk.pyramid.grids.forest import (
     MAX_BRANCHING,
     ForestGrids,
     draw_members,
+    grow_trees,
     join_trees,
 )
-from dpmk.pyramid.grids.kmeans import Tree, grow_tree
+from dpmk.pyramid.grids.kmeans import grow_tree
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.grids.preparation import Preparation
 from dpmk.pyramid.grids.sample import Sample
@@ -52,36 +53,37 @@ class VocabularyGrids(ForestGrids):
 
     @classmethod
     def fit(
-        cls, parameters: VocabularyParameters, preparation: Preparation, sample: Sample
+        cls,
+        parameters: VocabularyParameters,
+        preparation: Preparation,
+        sample: Sample,
+        n_threads: int,
     ) -> Self:
         rng = np.random.default_rng([parameters.seed, 0])
         centre, scales, points = _sample_points(parameters, sample, rng)
-        members, first = _grow(parameters, points, rng)
+        shape = parameters.branching, parameters.n_levels - 1
+
+        def draw() -> tuple[Points, np.ndarray]:
+            return points, draw_members(len(points.exact), shape[0] ** shape[1], rng)
+
+        first = grow_tree(points, members := draw()[1], *shape)
         # The trees are alike, so the first speaks for all.
         diameters = _median_diameters(points.exact, members, first.paths, rng)
-        others = (_grow(parameters, points, rng)[1] for _ in range(parameters.n_pyramids - 1))
+        others = grow_trees(draw, parameters.n_pyramids - 1, *shape, n_threads)
         forest = join_trees(chain([first], others), parameters.n_pyramids)
         weights = np.array(parameters.weights or _weights_for(diameters))
         return cls(
             parameters, preparation, len(centre), weights, centre, scales, *forest, diameters
         )
 
-    def _points(self, features: np.ndarray) -> np.ndarray:
+    def _points(self, features: np.ndarray) -> Points:
         values = np.array(features, np.float64, order="C")
         if self.parameters.binarize:
-            return np.greater(values, self.centre, out=values)
+            return Points.of(np.greater(values, self.centre, out=values))
         with np.errstate(over="ignore", invalid="ignore"):
             values -= self.centre
             values *= self.scales
-        return values
-
-
-def _grow(
-    parameters: VocabularyParameters, points: Points, rng: np.random.Generator
-) -> tuple[np.ndarray, Tree]:
-    branching, depth = parameters.branching, parameters.n_levels - 1
-    members = draw_members(len(points.exact), branching**depth, rng)
-    return members, grow_tree(points, members, branching, depth)
+        return Points.of(values)
 
 
 def _sample_points(

@@ -1,7 +1,6 @@
 """Whole kernel matrices in memory, on threads."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -12,46 +11,29 @@ from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.panels import Panels, build_panels
 from dpmk.pyramid.matching.tiles import Matcher, mirror_lower_triangle
 from dpmk.pyramid.sets import Sets
-from dpmk.pyramid.signing.partitions import partition, sign
-from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
+from dpmk.pyramid.signing.partitions import shares_of, sign
+from dpmk.pyramid.signing.signatures import Signatures
+from dpmk.threads import map_on_threads
 
 BLOCK_SETS = 4096
 BLOCK_BYTES = 2**28
-_FEATURES_WORTH_A_THREAD = 8192
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_on_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
-) -> list[Result]:
-    items = list(items)
-    if min(n_threads, len(items)) <= 1:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(n_threads) as pool:
-        return list(pool.map(function, items))
-
-
 def map_sets(
-    work: Callable[[range], Result],
-    grids: Grids,
-    sets: Sets,
-    n_threads: int,
-    most_sets: int = MAX_PARTITION_SETS,
+    work: Callable[[range], Result], grids: Grids, sets: Sets, n_threads: int
 ) -> list[Result]:
     """Work on each partition of the sets, in this process."""
     grids.check_sets(sets)
-    results = map_on_threads(work, partition(sets.sizes, grids, most_sets), n_threads)
+    results = map_on_threads(work, shares_of(sets.sizes, grids, n_threads), n_threads)
     sets.check_unchanged()
     return results
 
 
 def sign_sets(grids: Grids, sets: Sets, n_threads: int = 1) -> list[Signatures]:
     """The signatures of all sets, as consecutive partitions."""
-    n_shares = int(np.clip(sets.sizes.sum() // _FEATURES_WORTH_A_THREAD, 1, n_threads))
-    most_sets = int(np.clip(-(-len(sets) // n_shares), 1, MAX_PARTITION_SETS))
-    return map_sets(partial(sign, grids, sets), grids, sets, n_threads, most_sets)
+    return map_sets(partial(sign, grids, sets), grids, sets, n_threads)
 
 
 class Columns:

@@ -32,7 +32,7 @@ FIRST_LAYER, DEPTH, FIRST_POSTING, N_POSTINGS = range(4)
 _HOLDERS_PER_BIT_LAYER = 4
 _HOLDERS_PER_BYTE_LAYER = 12
 # A byte layer costs as much as this many bit layers.
-_BYTE_LAYER_COST = 10
+_BYTE_LAYER_COST = 5
 
 
 class Panels(NamedTuple):
@@ -57,22 +57,35 @@ def squares_of(pooled: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", pooled, pooled).astype(np.float64)
 
 
+class JoinedBins(NamedTuple):
+    """The bins of several partitions, each numbered once."""
+
+    table_starts: np.ndarray
+    table: np.ndarray
+    keys: np.ndarray
+    numbers: list[np.ndarray]  # of each partition's bins
+
+
+def join_bins(parts: Sequence[Signatures]) -> JoinedBins:
+    most_bins = np.sum([np.diff(part.starts[:, 0]) for part in parts], axis=0)
+    table_starts = offsets_of(most_bins * 3 // 2 + 1)
+    table, keys = np.full(table_starts[-1], FREE, np.int32), np.empty(most_bins.sum(), np.uint64)
+    numbers, n_bins = [np.empty(len(part.keys), np.int32) for part in parts], 0
+    for part, own in zip(parts, numbers, strict=True):
+        n_bins = _number_bins(part, table_starts, table, keys, n_bins, own)
+    return JoinedBins(table_starts, table, keys[:n_bins], numbers)
+
+
 def build_panels(parts: Sequence[Signatures]) -> Panels:
     """Join consecutive partitions' bins. This costs about as much as matching 1,000 row sets."""
     sizes = np.concatenate([part.sizes for part in parts])
-    most_bins = np.sum([np.diff(part.starts[:, 0]) for part in parts], axis=0)
-    table_starts = offsets_of(most_bins * 3 // 2 + 1)
-    table = np.full(table_starts[-1], FREE, np.int32)
-    keys = np.empty(most_bins.sum(), np.uint64)
+    table_starts, table, keys, bins_of = join_bins(parts)
     places = aligned_zeros((len(keys), 4), np.int32)
-    bins_of = [np.empty(len(part.keys), np.int32) for part in parts]
-    n_bins = 0
     for part, bins in zip(parts, bins_of, strict=True):
-        n_bins = _number_bins(part, table_starts, table, keys, n_bins, bins)
         _tally(part, bins, places)
 
     n_strips = -(-len(sizes) // STRIP)
-    n_postings, n_bit_layers, n_byte_layers = _choose_layers(places[:n_bins], n_strips)
+    n_postings, n_bit_layers, n_byte_layers = _choose_layers(places, n_strips)
     pooled = np.concatenate([part.pooled for part in parts], dtype=np.float32)
     panels = Panels(
         sizes,
@@ -81,8 +94,8 @@ def build_panels(parts: Sequence[Signatures]) -> Panels:
         squares_of(pooled),
         table_starts,
         table,
-        keys[:n_bins],
-        places[:n_bins],
+        keys,
+        places,
         aligned_zeros((n_strips, n_bit_layers * STRIP_WORDS), np.uint64),
         aligned_zeros((n_strips, n_byte_layers * STRIP), np.uint8),
         np.zeros(n_postings + POSTINGS_AT_ONCE, np.int64),

@@ -16,7 +16,7 @@ _LISTED_AT_ONCE = 8
 _DIGITS = 12
 _MOST_BIT_LAYERS = 2**_DIGITS - _BATCH
 _MOST_BYTE_LAYERS = 256  # so many bytes cannot overflow 16 bits
-_BYTE_LANES = 4 * simd.REGISTER_BYTES
+_BYTE_LANES = STRIP if simd.REGISTER_BYTES == 64 else 4 * simd.REGISTER_BYTES  # to fit registers
 _AHEAD = 64  # layers prefetched
 
 
@@ -99,11 +99,16 @@ def walk(
 @inlined
 def _add_bytes(layers: np.ndarray, panel: np.ndarray, shift: int, found: np.ndarray) -> None:
     for lane in range(0, STRIP, _BYTE_LANES):
-        sums = simd.zeros(np.uint16, _BYTE_LANES)
+        sums, recent = simd.zeros(np.uint16, _BYTE_LANES), simd.zeros(np.uint8, _BYTE_LANES)
+        room = BYTE_LAYER  # no match exceeds the row's count, so bytes can hold several
         for layer in layers:
+            count = np.int64(layer & 255)
+            if count > room:
+                sums, room = sums + simd.convert(recent, np.uint16), BYTE_LAYER
+                recent = simd.zeros(np.uint8, _BYTE_LANES)
             counts = simd.load(panel, np.int64(layer >> 8) * STRIP + lane, _BYTE_LANES)
-            sums = sums + simd.unsigned_min(simd.convert(counts, np.uint16), layer & 255)
-        gain = simd.convert(sums, np.int32) << shift
+            recent, room = recent + simd.unsigned_min(counts, count), room - count
+        gain = simd.convert(sums + simd.convert(recent, np.uint16), np.int32) << shift
         simd.store(found, lane, simd.load(found, lane, _BYTE_LANES) + gain)
 
 

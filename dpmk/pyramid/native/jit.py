@@ -1,6 +1,6 @@
 """How dpmk compiles: serial routines that release the GIL, cached where a cache can be kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,24 @@ def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper into the routines that call it."""
     options: dict[str, Any] = _OPTIONS | NO_PYTHON_ENTRY
     return numba.njit(forceinline=True, **options)(function)
+
+
+def by_class(helpers: Mapping[type, Callable[..., Any]]) -> Any:
+    """A helper that is one of several, by which named tuple its first argument is."""
+
+    def helper(*arguments: Any) -> Any:
+        return helpers[type(arguments[0])](*arguments)
+
+    @numba.extending.overload(helper, jit_options={"forceinline": True, **_OPTIONS})
+    def choose(*arguments: Any) -> Any:
+        chosen = helpers[arguments[0].instance_class]
+
+        def call(*arguments: Any) -> Any:
+            return chosen(*arguments)
+
+        return call
+
+    return helper
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+def address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     (array, index), (array_type, index_type) = args[:2], signature.args[:2]
     array = context.make_array(array_type)(context, builder, array)
     is_tuple = isinstance(index_type, types.BaseTuple)
@@ -41,7 +41,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any
     return builder.bitcast(element, context.get_value_type(pointee).as_pointer())
 
 
-def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+def as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     if isinstance(given, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
@@ -50,7 +50,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), vector.lanes)(None))
 
 
-def _call(builder: Any, name: str, returns: Any, operands: list[Any], **options: Any) -> Any:
+def call(builder: Any, name: str, returns: Any, operands: list[Any], **options: Any) -> Any:
     kind = ir.FunctionType(returns, [operand.type for operand in operands])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
     return builder.call(function, operands, **options)
@@ -62,7 +62,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, vector), align=1)
+        return builder.load(address(context, builder, signature, args, vector), align=1)
 
     return vector(array, index, lanes), generate
 
@@ -73,7 +73,7 @@ def load_real(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     stored, result = (Vector(dtype, lanes.literal_value) for dtype in (array.dtype, types.float64))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = builder.load(_address(context, builder, signature, args, stored), align=1)
+        values = builder.load(address(context, builder, signature, args, stored), align=1)
         reals = context.get_value_type(result)
         if array.dtype != types.uint16:
             return (builder.uitofp if array.dtype == types.uint8 else builder.fpext)(values, reals)
@@ -109,7 +109,7 @@ def scalar(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without Python's allowance for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, array.dtype))
+        return builder.load(address(context, builder, signature, args, array.dtype))
 
     return array.dtype(array, index), generate
 
@@ -119,8 +119,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching `array[index]` into the cache. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, types.uint8)
-        _call(builder, "prefetch.p0", ir.VoidType(), [address, *map(ir.IntType(32), (0, 3, 1))])
+        place = address(context, builder, signature, args, types.uint8)
+        call(builder, "prefetch.p0", ir.VoidType(), [place, *map(ir.IntType(32), (0, 3, 1))])
 
     return types.none(array, index), generate
 
@@ -128,7 +128,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, vector), align=1)
+        builder.store(args[2], address(context, builder, signature, args, vector), align=1)
 
     return (types.none(array, index, vector), generate) if array.dtype == vector.dtype else None
 
@@ -137,6 +137,13 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 def zeros(_: Any, dtype: Any, lanes: Any) -> Any:
     vector = Vector(dtype.instance_type, lanes.literal_value)
     return vector(dtype, lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
+def lanes_of(_: Any, vector: Any) -> Any:
+    """As a constant, which `load` takes."""
+    count = types.IntegerLiteral(vector.lanes)
+    return count(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
 
 
 @intrinsic
@@ -161,8 +168,9 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits as another type of the same width."""
-    result = Vector(dtype.instance_type, vector.lanes)
+    """The same bits as a vector of another type."""
+    n_bits = vector.lanes * vector.dtype.bitwidth
+    result = Vector(dtype.instance_type, n_bits // dtype.instance_type.bitwidth)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(result))
@@ -179,7 +187,7 @@ def _define_operator(symbol: Any, integer: str, real: str) -> None:
     def _lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector, given = signature.args
         instruction = real if isinstance(vector.dtype, types.Float) else integer
-        right = _as_vector(context, builder, args[1], given, vector)
+        right = as_vector(context, builder, args[1], given, vector)
         return getattr(builder, instruction)(args[0], right)
 
 
@@ -204,9 +212,9 @@ def _llvm_function(name: str) -> Any:
     def function(_: Any, vector: Any, *others: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             given = zip(cgutils.unpack_tuple(builder, args[1]), others, strict=True)
-            rest = [_as_vector(context, builder, *other, vector) for other in given]
+            rest = [as_vector(context, builder, *other, vector) for other in given]
             suffix = f"v{vector.lanes}{args[0].type.element.intrinsic_name}"
-            return _call(builder, f"{name}.{suffix}", args[0].type, [args[0], *rest])
+            return call(builder, f"{name}.{suffix}", args[0].type, [args[0], *rest])
 
         return vector(vector, types.StarArgTuple.from_types(others)), generate
 
@@ -214,25 +222,55 @@ def _llvm_function(name: str) -> Any:
 
 
 floor = _llvm_function("floor")
+rint = _llvm_function("rint")
 absolute = _llvm_function("fabs")
 sqrt = _llvm_function("sqrt")
 unsigned_min = _llvm_function("umin")
-smaller = _llvm_function("minnum")
-larger = _llvm_function("maxnum")
 unsigned_max = _llvm_function("umax")
+signed_max = _llvm_function("smax")
 multiply_add = _llvm_function("fmuladd")  # fused on some CPUs only: never for an exact value
 
 
 @intrinsic
+def where_below(_: Any, vector: Any, bound: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` in the lanes of real numbers that are below the bound, and else `other`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given = zip(args, signature.args, strict=True)
+        left, right, *choices = (as_vector(context, builder, *one, vector) for one in given)
+        return builder.select(builder.fcmp_ordered("<", left, right), *choices)
+
+    return vector(vector, bound, chosen, other), generate
+
+
+def _extreme(comparison: str) -> Any:
+    """Where the vector holds NaN, the other operand wins, as in one instruction of x86."""
+
+    @intrinsic
+    def function(_: Any, vector: Any, other: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            right = as_vector(context, builder, args[1], other, vector)
+            return builder.select(builder.fcmp_ordered(comparison, args[0], right), args[0], right)
+
+        return vector(vector, other), generate
+
+    return function
+
+
+smaller, larger = _extreme("<"), _extreme(">")
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of a vector's lanes, of integers or float32, in whatever order is fastest."""
+    """The sum of a vector's lanes, in whatever order is fastest."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if isinstance(vector.dtype, types.Integer):
             whole = args[0].type.element
-            return _call(builder, f"vector.reduce.add.v{vector.lanes}{whole}", whole, [args[0]])
-        name, real = f"vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()
-        return _call(builder, name, real, [real(-0.0), args[0]], fastmath=("reassoc",))
+            return call(builder, f"vector.reduce.add.v{vector.lanes}{whole}", whole, [args[0]])
+        real = args[0].type.element
+        name = f"vector.reduce.fadd.v{vector.lanes}{real.intrinsic_name}"
+        return call(builder, name, real, [real(-0.0), args[0]], fastmath=("reassoc",))
 
     return vector.dtype(vector), generate
 
@@ -242,7 +280,7 @@ def not_below(_: Any, vector: Any, bound: Any) -> Any:
     """An integer with a bit for each lane that is not below the bound. NaN is not below."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limit = _as_vector(context, builder, args[1], bound, vector)
+        limit = as_vector(context, builder, args[1], bound, vector)
         flags = builder.fcmp_unordered(">=", args[0], limit)
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
 
@@ -250,11 +288,17 @@ def not_below(_: Any, vector: Any, bound: Any) -> Any:
 
 
 @intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of an integer's lowest set bit."""
+    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
 def leading_below(_: Any, vector: Any, bound: Any) -> Any:
     """How many lanes of integers, from the first on, are below the bound."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limit = _as_vector(context, builder, args[1], bound, vector)
+        limit = as_vector(context, builder, args[1], bound, vector)
         flags = builder.bitcast(builder.icmp_signed(">=", args[0], limit), ir.IntType(vector.lanes))
         return builder.zext(builder.cttz(flags, cgutils.false_bit), ir.IntType(64))
 
@@ -270,7 +314,7 @@ def add_where(_: Any, vector: Any, bits: Any, amount: Any) -> Any:
             flags = builder.icmp_signed("!=", args[1], args[1].type(None))
         else:
             flags = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), vector.lanes))
-        raised = builder.add(args[0], _as_vector(context, builder, args[2], amount, vector))
+        raised = builder.add(args[0], as_vector(context, builder, args[2], amount, vector))
         return builder.select(flags, raised, args[0])
 
     return vector(vector, bits, amount), generate

@@ -4,7 +4,7 @@ import numpy as np
 
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.native.jit import compiled, inlined
-from dpmk.pyramid.native.keys import FREE, find_slot, mix
+from dpmk.pyramid.native.keys import FREE, first_slot, mix, next_slot
 from dpmk.pyramid.signing.signatures import (
     SET_BITS,
     SET_MASK,
@@ -99,16 +99,19 @@ def _number_bins(
     """Find the parent of each finer bin by one member feature, and keep a member of each parent."""
     for slot in range(len(table)):
         table[slot] = FREE
-    n_bins = 0
+    n_bins = np.uint64(0)
     for child in range(len(members)):
         member = members[child]
         key = mix(keys[member] + salt)
-        slot = find_slot(table, bin_keys, key)
-        if table[slot] == FREE:
-            table[slot], bin_keys[n_bins], members[n_bins] = n_bins, key, member
-            n_bins += 1
-        parents[child] = table[slot]
-    return n_bins
+        # A free slot leads to the key itself, so that no branch depends on whether it is new.
+        bin_keys[n_bins], members[n_bins], slot = key, member, first_slot(table, key)
+        found = min(np.uint64(np.uint32(table[slot])), n_bins)
+        while bin_keys[found] != key:
+            slot = next_slot(table, slot)
+            found = min(np.uint64(np.uint32(table[slot])), n_bins)
+        table[slot] = parents[child] = found
+        n_bins += np.uint64(found == n_bins)
+    return int(np.int64(n_bins))
 
 
 @inlined

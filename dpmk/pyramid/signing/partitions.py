@@ -18,6 +18,7 @@ from dpmk.pyramid.signing.weights import whole_weights
 
 PARTITION_BYTES = 128 * 2**20
 _VALUES_PREPARED_AT_ONCE = 2**18
+_FEATURES_WORTH_A_THREAD = 8192
 
 
 def working_bytes_per_feature(grids: Grids) -> int:
@@ -38,6 +39,12 @@ def partition(sizes: np.ndarray, grids: Grids, most_sets: int = MAX_PARTITION_SE
         cuts = np.searchsorted(ends, np.arange(1, n_parts) * ends[-1] // max(n_parts, 1), "right")
         edges += [*(start + np.unique(cuts[cuts > 0])).tolist(), start + len(ends)]
     return [range(start, stop) for start, stop in pairwise(edges)]
+
+
+def shares_of(sizes: np.ndarray, grids: Grids, n_threads: int) -> list[range]:
+    """Partitions that are not stored, and so can be small enough to give each thread some."""
+    n_shares = int(np.clip(sizes.sum() // _FEATURES_WORTH_A_THREAD, 1, n_threads))
+    return partition(sizes, grids, int(np.clip(-(-len(sizes) // n_shares), 1, MAX_PARTITION_SETS)))
 
 
 class Counted(NamedTuple):

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
 from dpmk.pyramid.grids.base import MAX_SET_SIZE, Grids
 from dpmk.pyramid.grids.masses import COUNT, PRESENCE, ROOT
+from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import compiled, inlined
-from dpmk.pyramid.signing.counting import cut_to_size
 from dpmk.pyramid.signing.signatures import (
     SET_BITS,
     Signatures,
@@ -17,6 +18,8 @@ from dpmk.pyramid.signing.signatures import (
     set_of,
 )
 
+_LANES = 8
+
 
 def weigh(grids: Grids, counted: Signatures, moments: np.ndarray) -> Signatures:
     """The counts and moments may come from any grids with the same bins and the same scaling."""
@@ -26,21 +29,41 @@ def weigh(grids: Grids, counted: Signatures, moments: np.ndarray) -> Signatures:
         return frozen_signatures(*counted._replace(pooled=pooled))
     scale = masses.scale * ((grids.weight_step or 1.0) if mass == COUNT else 1.0)
     tops = counted.sizes * scale if mass == COUNT else (counted.sizes > 0) * scale
-    result = Signatures(
-        np.ceil(tops).astype(np.int64),
-        np.zeros_like(counted.starts),
-        np.empty_like(counted.keys),
-        np.empty_like(counted.entries),
-        np.empty_like(counted.holders),
-        np.zeros((n_sets, grids.n_levels - 1), np.int64),
-        pooled,
-    )
+    weights = masses.weights_of(counted.keys)
+    if not weights.all():
+        counted, weights = only_bins(counted, weights > 0), weights[weights > 0]
+    entries, totals = np.empty_like(counted.entries), np.zeros((grids.n_levels - 1, n_sets), "i8")
     power = {PRESENCE: 0.0, ROOT: 0.5}.get(mass, 1.0)
-    weights, factors = masses.weights_of(counted.keys), np.empty(n_sets)
-    _weigh(counted, weights, power, scale, masses.has_one_total, factors, result)
-    if level_totals(grids, result.sizes, result.totals).max() > grids.most_mass * grids.n_pyramids:
+    room = np.empty(np.diff(counted.starts[:, 1]).max(initial=0) + _LANES), np.empty(n_sets)
+    _weigh(counted, weights, power, scale, masses.has_one_total, room, entries, totals)
+    sizes = np.ceil(tops).astype(np.int64)
+    if level_totals(grids, sizes, totals.T).max() > grids.most_mass * grids.n_pyramids:
         raise InputError("A set is too large for these masses. Sample it with `max_features`.")
-    return cut_to_size(result)
+    weighed = counted._replace(sizes=sizes, entries=entries, totals=totals.T, pooled=pooled)
+    return frozen_signatures(*weighed)
+
+
+def only_bins(part: Signatures, is_kept: np.ndarray) -> Signatures:
+    """The same sets without the other bins."""
+    kept = np.flatnonzero(is_kept)
+    holders, first_bins = part.holders[kept], kept.searchsorted(part.starts[:, 0])
+    offsets = offsets_of(holders)
+    entries = np.empty(offsets[-1], np.uint32)
+    _copy_entries(part, is_kept, entries)
+    starts = np.column_stack([first_bins, offsets[first_bins]])
+    fewer = part._replace(starts=starts, keys=part.keys[kept], entries=entries, holders=holders)
+    return frozen_signatures(*fewer)
+
+
+@compiled
+def _copy_entries(part: Signatures, is_kept: np.ndarray, entries: np.ndarray) -> None:
+    source = target = np.uint64(0)
+    for index in range(len(is_kept)):
+        if is_kept[index]:
+            for step in range(part.holders[index]):
+                entries[target + np.uint64(step)] = part.entries[source + np.uint64(step)]
+            target += part.holders[index]
+        source += part.holders[index]
 
 
 @compiled
@@ -50,37 +73,46 @@ def _weigh(
     power: float,
     scale: float,
     has_one_total: bool,
-    factors: np.ndarray,
-    result: Signatures,
+    room: tuple,
+    entries: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
-    """A set's bins are summed in the order of their keys, whichever sets share its partition."""
-    n_bins = n_entries = 0
+    """A set's bins are summed in the order of their keys, whichever sets share its partition.
+
+    The loops run over all of a segment's entries, as the length of a bin cannot be predicted.
+    """
+    values, factors = room
     for segment in range(len(counted.starts) - 1):
-        bins = range(counted.starts[segment, 0], counted.starts[segment + 1, 0])
+        first_bin, last_bin = counted.starts[segment, 0], counted.starts[segment + 1, 0]
+        span = slice(counted.starts[segment, 1], counted.starts[segment + 1, 1])
+        own, out, level_total = counted.entries[span], entries[span], totals[segment % len(totals)]
+        _repeat(weights[first_bin:last_bin], counted.holders[first_bin:last_bin], values)
+        for index in range(len(own)):
+            values[index] *= _raised(own[index], power)
         for owner in range(len(factors)):
             factors[owner] = 0.0 if has_one_total else scale
         if has_one_total:
-            start = counted.starts[segment, 1]
-            for index in bins:
-                for entry in counted.entries[start : start + counted.holders[index]]:
-                    factors[set_of(entry)] += _raised(entry, power) * weights[index]
-                start += counted.holders[index]
+            for index in range(len(own)):
+                factors[np.uint64(set_of(own[index]))] += values[index]
             for owner in range(len(factors)):
                 factors[owner] = scale / factors[owner]
-        start, level = counted.starts[segment, 1], segment % result.totals.shape[1]
-        for index in bins:
-            if weights[index] > 0:
-                result.keys[n_bins] = counted.keys[index]
-                result.holders[n_bins] = counted.holders[index]
-                n_bins += 1
-                for entry in counted.entries[start : start + counted.holders[index]]:
-                    exact = _raised(entry, power) * weights[index] * factors[set_of(entry)]
-                    whole = np.int64(min(max(np.rint(exact), 1), MAX_SET_SIZE))
-                    result.entries[n_entries] = whole << SET_BITS | set_of(entry)
-                    result.totals[set_of(entry), level] += whole
-                    n_entries += 1
-            start += counted.holders[index]
-        result.starts[segment + 1, 0], result.starts[segment + 1, 1] = n_bins, n_entries
+        for index in range(len(own)):
+            owner = np.uint64(set_of(own[index]))
+            whole = max(np.int64(np.rint(min(values[index] * factors[owner], MAX_SET_SIZE))), 1)
+            out[index] = whole << SET_BITS | set_of(own[index])
+            level_total[owner] += whole
+
+
+@inlined
+def _repeat(weights: np.ndarray, holders: np.ndarray, out: np.ndarray) -> None:
+    """Each store may overrun its bin, and the next overwrites that."""
+    start = 0
+    for index in range(len(weights)):
+        repeated = simd.zeros(np.float64, _LANES) + weights[index]
+        simd.store(out, start, repeated)
+        for done in range(_LANES, holders[index], _LANES):
+            simd.store(out, start + done, repeated)
+        start += holders[index]
 
 
 @inlined
