@@ -8,18 +8,23 @@ benchmarks/datasets.py describes the DATA folder. Tables go to standard output, 
 import argparse
 from pathlib import Path
 
-from benchmarks import gram, limits, scale, stages
+from benchmarks import gram, limits, machines, scale, stages, words
 from benchmarks.bench import Bench
 
 PARTS = {
     "real": gram.real,
     "shapes": gram.other_shapes,
+    "words": words.words,
+    "auto": words.auto_at_scale,
+    "slides": machines.slides,
+    "classes": machines.classes,
     "latency": gram.latency,
     "stages": stages.stages,
     "limits": limits.limits,
     "cluster": scale.cluster,
     "overhead": scale.overhead,
     "top-k": scale.top_k,
+    "large-sets": scale.large_sets,
     "tenfold": gram.tenfold,
 }
 

@@ -58,7 +58,7 @@ def _make_store(name: str, data: Path, store: Path) -> None:
         columns = {column: getattr(every, column)[kept] for column in ("ids", "labels", "groups")}
         dpmk.write_store(store, every[kept], overwrite=True, **columns)
     else:
-        raise ValueError(f"There is no data set {name!r}.")
+        raise ValueError(f"Put the store {name}.zarr in the work folder. It cannot be made here.")
 
 
 def make_clouds(name: str, seed: int = 0) -> tuple[list[np.ndarray], np.ndarray]:

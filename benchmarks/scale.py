@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -42,9 +43,12 @@ class _Cluster:
         ]
         self.gram(bench.mixed(bench.count(1500)), bench.fresh("out.zarr"))  # loads the code
 
-    def gram(self, store: Path, out: Path, *flags: object) -> Run:
+    def command(self, *arguments: object) -> Run:
         where = "--scheduler-file", self._file, "--wait-for-workers", self._n_workers
-        return measure.command("gram", "--store", store, "--out", out, *where, *flags, cores=2)
+        return measure.command(*arguments, *where, cores=2)
+
+    def gram(self, store: Path, out: Path, *flags: object) -> Run:
+        return self.command("gram", "--store", store, "--out", out, *flags)
 
     def worker_peak(self) -> str:
         """The most that any worker has held since it started."""
@@ -108,6 +112,39 @@ def cluster(bench: Bench) -> None:
     print(f"\nThe grown matrix equals the fresh one: {is_equal}")
     for name in ("growing.zarr", "large.zarr", "out.zarr"):
         bench.fresh(name)
+
+
+def large_sets(bench: Bench) -> None:
+    """Slides of 10,000 x 1,024 float16 to a validated model; and one set of 5 million features."""
+
+    def slide_rows() -> Iterator[list]:
+        for n_sets in filter(lambda n: bench.wants(str(n)), (bench.count(100), bench.count(1000))):
+            sets, labels = shapes.slides(n_sets, 10_000, 1024)
+            if not (store := bench.work / f"slides-{n_sets}.zarr").exists():
+                dpmk.write_store(store, sets, labels=labels)
+            with ExitStack() as stack:
+                workers, model = _Cluster(bench, 2, stack), bench.fresh("model.zarr")
+                run = workers.command("svm", "--store", store, "--model", model)
+                peaks = gigabytes(run), workers.worker_peak()
+            yield [n_sets, run.wall, run.wall / n_sets, run.report["auroc"], *peaks]
+
+    def one_set_rows() -> Iterator[list]:
+        size = bench.count(5_000_000)
+        sift = shapes.mixed(dpmk.open_store(bench.real("eth3280")), size // 256 + 1)[0]
+        for name, make in {
+            "cloud": partial(shapes.clouds, 1, size),
+            "SIFT": lambda: [np.vstack([*sift])],
+        }.items():
+            store = bench.generated(f"one-{name}-{size}", make)
+            for kernel in ("dapmk", "auto"):
+                flags = "--store", store, "--out", bench.fresh("out.zarr"), "--kernel", kernel
+                run = measure.command("gram", *flags)
+                yield [name, kernel, run.seconds(), gigabytes(run)]
+
+    header = "Sets", "Process, s", "A set, s", "AUROC", "Client GB", "Worker GB"
+    measure.print_table(header, slide_rows())
+    if bench.wants("one"):
+        measure.print_table(("One set", "Kernel", "Job, s", "Peak, GB"), one_set_rows())
 
 
 def top_k(bench: Bench) -> None:

@@ -59,3 +59,32 @@ def skewed_sizes(n_sets: int) -> np.ndarray:
     sizes = np.random.default_rng(0).lognormal(4.6, 2.0, n_sets).clip(1, 50_000).astype(int)
     sizes[:2] = 1, 50_000
     return sizes
+
+
+def few_of_each(n_classes: int, n_each: int = 3) -> tuple[Stream, np.ndarray]:
+    """Sets and their labels. Classmates share about half of their 50 features, with noise."""
+    rng, labels = np.random.default_rng(0), np.arange(n_classes).repeat(n_each)
+    stocks = around_topics(np.full(n_classes, 100), 64)
+
+    def sets() -> Stream:
+        for stock in stocks:
+            for _ in range(n_each):
+                yield rng.permutation(stock)[:50] + rng.standard_normal((50, 64), np.float32)
+
+    return sets(), labels
+
+
+def slides(n_sets: int, size: int, dimension: int) -> tuple[Stream, np.ndarray]:
+    """Float16 embeddings and their labels. In every other set, 1% of them are of a rare kind."""
+    rng, labels = np.random.default_rng(1), np.arange(n_sets) % 2
+    rare = next(around_topics(np.array([1]), dimension)) * -1
+
+    def sets() -> Stream:
+        for features, label in zip(
+            around_topics(np.full(n_sets, size), dimension), labels, strict=True
+        ):
+            rows = rng.choice(size, label * size // 100)
+            features[rows] = rare + features[rows] / 2
+            yield features.astype(np.float16)
+
+    return sets(), labels

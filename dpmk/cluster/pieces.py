@@ -33,7 +33,7 @@ class Piece:
         return sign(grids, self.store, self.sets, self.features)
 
     def count(self, grids: Grids, only: np.ndarray) -> Counted:
-        return bin_features(grids, self.store, self.sets, self.features, only).counted(grids)
+        return bin_features(grids, self.store, self.sets, self.features, only).counted()
 
     def summarise(self) -> Summaries:
         sizes = self.store.sizes[self.sets.start : self.sets.stop]

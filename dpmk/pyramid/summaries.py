@@ -41,7 +41,9 @@ def summarise_sets(features: np.ndarray, sizes: np.ndarray, hashes: np.ndarray) 
     rows = as_readable(features), read_only(weights), row_words
     multipliers = random_words(width, seed=0).view(np.int64) | 1
     _summarise(*rows, offsets, multipliers, n_forms, aligned_zeros((width,), "f8"), sums, words)
-    totals = np.bincount(np.arange(len(sizes)).repeat(sizes), weights, len(sizes))
+    totals = sizes
+    if "weights" in extras:
+        totals = np.bincount(np.arange(len(sizes)).repeat(sizes), weights, len(sizes))
     means = sums[:, :d] / np.where(totals > 0, totals, 1)[:, None]
     hashes = hash_sets(np.asarray(features), sizes) if extras else hashes
     return Summaries(np.column_stack([hashes, words]), means)

@@ -20,7 +20,7 @@ from dpmk.exact.reranking import MEASURES
 from dpmk.exact.vectors import as_real
 from dpmk.pyramid.matching.panels import build_panels
 from dpmk.pyramid.matching.tiles import Matcher
-from dpmk.pyramid.signing.partitions import sign, working_bytes_per_feature
+from dpmk.pyramid.signing.partitions import most_binned_at_once, sign, working_bytes_per_feature
 from dpmk.pyramid.signing.signatures import Signatures
 from dpmk.storage.publishing.header import DRAFTS
 from dpmk.storage.results.neighbours import chunks_done
@@ -174,10 +174,12 @@ class Forecast:
     def _signing_memory(self, per_feature: float) -> int:
         store = self.job.store
         feature_bytes = store.dimension * store.dtype.itemsize
-        working = working_bytes_per_feature(self.grids) - 4 * store.dimension + per_feature
+        working = working_bytes_per_feature(self.grids) - 4 * store.dimension
         starts = [sets.start for sets in self.partitions]
         read = np.add.reduceat(store.sizes, starts) * feature_bytes
-        largest = (read + np.add.reduceat(self._sizes, starts) * working).max()
+        sizes = np.add.reduceat(self._sizes, starts)
+        binned = np.minimum(sizes, most_binned_at_once(self.grids)) * working
+        largest = (read + binned + sizes * per_feature).max()
         return int(largest + min(store.chunk_features, store.sizes.sum()) * feature_bytes)
 
     def _disk_bytes(self, per_feature: float) -> int:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
-from dpmk.evaluate.svm.kernels import Kernel
+from dpmk.evaluate.svm.kernels import Kernel, take_cells
 from dpmk.evaluate.svm.machines import clearly_best
 from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.probabilities import calibrate
@@ -20,8 +20,7 @@ CLEARLY = 1.0
 """Standard errors by which a kernel must beat the usual one. Less is mostly luck."""
 
 PENALTIES = (0.3, 0.02)  # in units of the sets' variance in the kernel's space
-_FOLDS, _ENOUGH_TESTED = 5, 500
-_INTERCEPT = 10.0  # added to the kernel, in the same units
+_FOLDS, _ENOUGH_TESTED = 5, 475
 
 
 class Choice(NamedTuple):
@@ -71,19 +70,21 @@ def _losses(kernel: Kernel, outcome: Outcome, sample: np.ndarray, folds: list[Fo
 def _ridge(
     matrix: np.ndarray, goals: np.ndarray, train: np.ndarray, test: np.ndarray
 ) -> np.ndarray:
-    """(penalties, test, outputs)."""
-    columns = matrix.take(train, axis=1)
-    own, others = columns[train].astype(float), columns[test].astype(float)
-    usual = goals[train].mean(axis=0)
-    spread = max(own.diagonal().mean() - own.mean(), 1e-5 * own.diagonal().mean(), 1e-30)
-    answers = []
+    """(penalties, test, outputs). Centring gives the intercept, and lets float32 suffice."""
+    part = np.empty((len(train) + len(test), len(train)), np.float32)
+    take_cells(matrix, np.concatenate([train, test]), train, part)
+    own, others = part[: len(train)], part[len(train) :]
+    height, usual = own.diagonal().mean(dtype=float), goals[train].mean(axis=0)
+    part -= own.mean(axis=0)
+    part -= part.mean(axis=1, keepdims=True)
+    spread = max(own.diagonal().mean(dtype=float), 1e-5 * height, 1e-30)
+    wanted, answers = (goals[train] - usual).astype(np.float32), []
+    has_many_outputs = wanted.shape[1] > len(test)  # then the test sets are fewer to solve for
     for penalty in PENALTIES:
-        system = own + _INTERCEPT * spread
+        system, known = own.copy(), others.T if has_many_outputs else wanted
         system.flat[:: len(own) + 1] += penalty * spread
-        try:
-            factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
-            weights = linalg.cho_solve(factor, goals[train] - usual, check_finite=False)
-        except linalg.LinAlgError:  # the sets differ by no more than float32's rounding
-            weights = np.zeros_like(goals[train])
-        answers.append((others + _INTERCEPT * spread) @ weights + usual)
+        _, solved, has_failed = lapack.sposv(system.T, known, lower=True, overwrite_a=True)
+        if has_failed:  # the sets differ by no more than float32's rounding
+            solved = np.zeros_like(known)
+        answers.append((solved.T @ wanted if has_many_outputs else others @ solved) + usual)
     return np.array(answers)

@@ -33,7 +33,7 @@ class Decision:
         projection, grids = explainer.projection, explainer.projection.columns.grids
         self._explainer, self._n_features = explainer, len(features)
         self._binned = bin_features(grids, sets, range(position, position + 1), features)
-        counts, self._moments = self._binned.counted(grids)
+        counts, self._moments = self._binned.counted()
         self._signature = weigh(grids, counts, self._moments)
         exact = projection.values(self._signature, np.float64)[0]
         # A decision is made from values in float32, so the shares get the same rounding.

@@ -1,7 +1,7 @@
 """Linear machines on landmark features, with the squared loss that LinearSVC has by default.
 
 LIBLINEAR would hold a copy six times the size of the features. This solver holds none, and serves
-all classes in one pass over them.
+all classes in one pass over them. Many classes of a few sets each are quicker to solve as duals.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,9 @@ import numpy as np
 from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 
+from dpmk.evaluate.svm.dual import Dual, room_for_matrix, solve_path
 from dpmk.evaluate.svm.kernels import Kernel
-from dpmk.evaluate.svm.machines import EPSILON, ClassWeight, Learner, Machine
+from dpmk.evaluate.svm.machines import TOLERANCE, ClassWeight, Goals, Learner, Machine
 from dpmk.evaluate.svm.nystrom import whitening
 from dpmk.evaluate.svm.outcome import Outcome
 
@@ -24,12 +25,23 @@ _ROWS_AT_ONCE = 4096
 _STOPPING = {"maxiter": 500, "ftol": 1e-5, "gtol": 0.0}
 
 
-class _Goals(NamedTuple):
+_MOST_SETS_FOR_DUALS, _MOST_SETS_PER_CLASS = 8192, 64
+
+
+class _Ranges(NamedTuple):
     """Each score (sets, outputs) should lie between `low` and `high`."""
 
     low: np.ndarray
     high: np.ndarray
     weights: np.ndarray
+
+    @classmethod
+    def of(cls, goals: Goals) -> "_Ranges":
+        targets, weights = (array.T.astype(np.float32, order="C") for array in goals[:2])
+        if goals.margin:
+            return cls(targets - goals.margin, targets + goals.margin, weights)
+        low, high = np.where(targets > 0, targets, -np.inf), np.where(targets < 0, targets, np.inf)
+        return cls(low, high, weights)
 
 
 class LinearLearner(Learner):
@@ -57,14 +69,17 @@ class LinearLearner(Learner):
         self._libraries = ThreadpoolController()
         super().__init__(outcome, class_weight, self._variances.sum())
 
-    def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
-        goals, (mean, deviation) = self._goals(train), self.scale(train)
-        is_unseen = np.isneginf(goals.low).all(axis=0)
-        solution = np.zeros((self._features.shape[1] + 1, goals.low.shape[1]))
-        for cost in costs:
-            solution = self._solve(train, goals, cost, solution)
-            intercepts = np.where(is_unseen, -np.inf, solution[-1] * deviation + mean)
-            yield Machine(solution[:-1] * deviation, intercepts)
+    def fit(
+        self, train: np.ndarray, costs: Sequence[float], tolerance: float = TOLERANCE
+    ) -> Iterator[Machine]:
+        goals, (mean, deviation) = self.goals(train), self.scale(train)
+        is_small = len(train) <= min(
+            _MOST_SETS_FOR_DUALS, _MOST_SETS_PER_CLASS * len(goals.targets)
+        )
+        path = partial(self._dual_path, tolerance) if is_small else self._primal_path
+        for coefficients, intercepts in path(train, goals, costs):
+            intercepts = np.where(goals.is_unseen, -np.inf, intercepts * deviation + mean)
+            yield Machine(coefficients * deviation, intercepts)
 
     def scores(self, machine: Machine, sets: np.ndarray) -> np.ndarray:
         bands = np.array_split(sets, len(sets) // self._band + 1)
@@ -75,18 +90,26 @@ class LinearLearner(Learner):
         intercepts = machine.intercepts - self._centre @ machine.coefficients
         return Machine(self._whitening @ machine.coefficients, intercepts, self._landmarks)
 
-    def _goals(self, train: np.ndarray) -> _Goals:
-        problems = [(own, weights.astype(np.float32)) for own, weights in self.problems(train)]
-        targets, weights = map(np.column_stack, zip(*problems, strict=True))
-        if self.outcome.classes is None:
-            targets = targets.astype(np.float32)
-            return _Goals(targets - EPSILON, targets + EPSILON, weights)
-        low = np.where(targets, np.float32(1), np.float32(-np.inf))
-        high = np.where(targets, np.float32(np.inf), np.float32(-1))
-        return _Goals(low, high, weights)
+    def _dual_path(
+        self, tolerance: float, train: np.ndarray, goals: Goals, costs: Sequence[float]
+    ) -> Iterator[tuple]:
+        features, matrix = self._features[train], room_for_matrix(len(train))
+        matrix[:, : len(train)] = features @ features.T
+        dual = Dual.of(goals, is_squared=True)
+        for coefficients, intercepts in solve_path(matrix, dual, costs, tolerance, self._n_threads):
+            yield features.T @ coefficients.T, intercepts
+
+    def _primal_path(
+        self, train: np.ndarray, goals: Goals, costs: Sequence[float]
+    ) -> Iterator[tuple]:
+        ranges = _Ranges.of(goals)
+        solution = np.zeros((self._features.shape[1] + 1, len(goals.targets)))
+        for cost in costs:
+            solution = self._solve(train, ranges, cost, solution)
+            yield solution[:-1], solution[-1]
 
     def _solve(
-        self, train: np.ndarray, goals: _Goals, cost: float, start: np.ndarray
+        self, train: np.ndarray, goals: _Ranges, cost: float, start: np.ndarray
     ) -> np.ndarray:
         """Minimise |w|² / 2 + C * weighted squared misses. The last row holds the intercepts.
 
@@ -112,7 +135,7 @@ class LinearLearner(Learner):
         return found.x.reshape(scale.shape) * scale
 
     def _loss(
-        self, train: np.ndarray, goals: _Goals, solution: np.ndarray, first: int
+        self, train: np.ndarray, goals: _Ranges, solution: np.ndarray, first: int
     ) -> tuple[float, np.ndarray]:
         """One task's share of the loss, and half of its gradient."""
         loss, slope = 0.0, np.zeros(solution.shape)

@@ -16,13 +16,13 @@ from dpmk.evaluate.svm.probabilities import Calibration, calibrate
 from dpmk.evaluate.svm.splits import inner_folds
 
 ClassWeight: TypeAlias = str | Mapping[Any, float] | None
-Problem: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""Each set's target (whether it is positive, or its standardised quantity) and its weight."""
 
 EPSILON = 0.1
 """Errors that regression ignores, in standard deviations of the outcome."""
 
 _C_STEPS = (0.1, 1.0, 10.0, 100.0)
+TOLERANCE, _TOLERANCE_TO_TUNE = 1e-3, 1e-2
+"""By how much a training set's score may miss what the best machine would give it."""
 _USUAL_STEP = 2
 _CLEARLY = 1.5  # standard errors by which another C must beat the usual one
 
@@ -34,6 +34,19 @@ class Machine(NamedTuple):
     intercepts: np.ndarray  # -inf for a class that it never saw
     basis: np.ndarray | None = None  # the sets whose kernel values are the inputs
     learner: "Learner | None" = None  # whose inputs they are, if not the one's that was asked
+
+
+class Goals(NamedTuple):
+    """What each output should learn of some sets. The arrays are (outputs, sets)."""
+
+    targets: np.ndarray  # 1 or -1 to reach or pass, or a standardised quantity to come near
+    weights: np.ndarray
+    margin: float  # how near; 0 for classes
+
+    @property
+    def is_unseen(self) -> np.ndarray:
+        """Which outputs are for a class that none of the sets has."""
+        return (self.targets < 0).all(axis=1) & (not self.margin)
 
 
 class Tuning(NamedTuple):
@@ -55,7 +68,9 @@ class Learner(ABC):
         self.candidates = [float(f"{step * unit:g}") for step in _C_STEPS]
 
     @abstractmethod
-    def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
+    def fit(
+        self, train: np.ndarray, costs: Sequence[float], tolerance: float = TOLERANCE
+    ) -> Iterator[Machine]:
         """A machine for each C, which must ascend."""
 
     @abstractmethod
@@ -70,7 +85,7 @@ class Learner(ABC):
         """C, unless it is given, and the way to probabilities; by validation within `train`."""
         outcome, costs = self.outcome, [cost] if cost else self.candidates
         folds = [] if cost and outcome.classes is None else inner_folds(outcome, train, seed)
-        paths = [(self.fit(fold.train, costs), fold.test) for fold in folds]
+        paths = [(self.fit(fold.train, costs, _TOLERANCE_TO_TUNE), fold.test) for fold in folds]
         tested = np.concatenate([train[:0], *(fold.test for fold in folds)])
         n_outputs = len(self.class_weights) if len(self.class_weights) > 2 else 1
         merits, found = [], []
@@ -97,20 +112,17 @@ class Learner(ABC):
             weights = 1 / np.bincount(targets[train])[targets[test]]
         return weights * (decide(scores) == targets[test])
 
-    def problems(self, train: np.ndarray) -> Iterator[Problem]:
-        """What each output should learn of the training sets."""
+    def goals(self, train: np.ndarray) -> Goals:
         targets, n_classes = self.outcome.targets[train], len(self.class_weights)
         if self.outcome.classes is None:
             mean, deviation = self.scale(train)
-            yield (targets - mean) / deviation, np.ones(len(train))
-        for positive in range(n_classes == 2, n_classes):
-            is_positive = targets == positive
-            weights = self.class_weights[targets]
-            if self.is_balanced:  # as in scikit-learn, each machine balances its own two sides
-                n_positive = np.count_nonzero(is_positive)
-                side_sizes = np.where(is_positive, n_positive, len(train) - n_positive)
-                weights = len(train) / 2 / side_sizes
-            yield is_positive, weights
+            return Goals((targets[None] - mean) / deviation, np.ones((1, len(train))), EPSILON)
+        is_positive = targets == np.arange(n_classes == 2, n_classes)[:, None]
+        weights = np.broadcast_to(self.class_weights[targets], is_positive.shape)
+        if self.is_balanced:  # as in scikit-learn, each machine balances its own two sides
+            n_positive = is_positive.sum(axis=1, keepdims=True)
+            weights = len(train) / 2 / np.where(is_positive, n_positive, len(train) - n_positive)
+        return Goals(np.where(is_positive, np.float32(1), np.float32(-1)), weights, 0.0)
 
     def scale(self, train: np.ndarray) -> tuple[float, float]:
         """The mean and deviation that standardise a quantity, so that its unit does not matter."""
@@ -145,10 +157,14 @@ class Refitting(Learner):
         super().__init__(outcome, class_weight, spread=1.0)
         self.kernel, self._learner_for = kernel, learner_for
 
-    def fit(self, train: np.ndarray, costs: Sequence[float]) -> Iterator[Machine]:
+    def fit(
+        self, train: np.ndarray, costs: Sequence[float], tolerance: float = TOLERANCE
+    ) -> Iterator[Machine]:
         learner = self._learner_for(self.kernel.fitted(train))
         costs = [cost / (learner.spread if learner.spread > 1e-9 else 1) for cost in costs]
-        return (machine._replace(learner=learner) for machine in learner.fit(train, costs))
+        return (
+            machine._replace(learner=learner) for machine in learner.fit(train, costs, tolerance)
+        )
 
     def scores(self, machine: Machine, sets: np.ndarray) -> np.ndarray:
         assert machine.learner

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from dpmk.evaluate.intervals import SHARE
 
@@ -76,29 +77,34 @@ class OfClasses:
 
     def _auroc(self, weights: np.ndarray) -> float | None:
         """Exact at the given weights, and to first order at others, as in DeLong's test."""
-        (of_positives, of_negatives), totals, areas = self._placements
-        sums = [weights @ table for table in (of_positives, of_negatives, *totals)]
+        tables, areas = self._placements
+        sums = [table @ weights for table in tables]
+        sums[3] = (weights @ self.is_known - sums[2] - sums[3]).round(9)
         is_defined = (sums[2] > 0) & (sums[3] > 0)
         beating, beaten = (sums[n][is_defined] / sums[n + 2][is_defined] for n in (0, 1))
         return _mean((beating + beaten - areas[is_defined]).round(12).clip(0, 1))
 
     @cached_property
-    def _placements(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _placements(self) -> tuple[list[Any], np.ndarray]:
         """For positives and for negatives, the share of the other side that each is in order with.
 
-        Also which sets are on each side, and each column's area under its ROC curve.
+        Two more tables (columns, sets) mark the positives, and the known sets on neither side. All
+        but the negatives' are sparse. Also each column's area under its ROC curve.
         """
-        shares, members = np.zeros((2, 2, *self.ranked.shape))
+        of_positives, of_negatives = np.zeros((2, *self.ranked.T.shape))
+        is_positive, is_left_out = np.zeros((2, *self.ranked.T.shape), bool)
         areas, weights = np.zeros(self.ranked.shape[1]), self._weights
         for column, scores in enumerate(self.ranked.T):
             positives, negatives = self.sides(column)
             if len(positives) and len(negatives):
                 beating = _share_below(scores[positives], scores[negatives], weights[negatives])
                 beaten = 1 - _share_below(scores[negatives], scores[positives], weights[positives])
-                shares[0, positives, column], shares[1, negatives, column] = beating, beaten
-                members[0, positives, column] = members[1, negatives, column] = 1
+                of_positives[column, positives], of_negatives[column, negatives] = beating, beaten
+                is_positive[column, positives] = True
+                is_left_out[column] = self.is_known & ~np.isfinite(scores)
                 areas[column] = np.average(beating, weights=weights[positives])
-        return shares, members, areas
+        marks = (sparse.csr_array(table, dtype=float) for table in (is_positive, is_left_out))
+        return [sparse.csr_array(of_positives), of_negatives, *marks], areas
 
 
 def _share_below(scores: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -89,21 +89,19 @@ def find_nearest(
         penalties = _lay_out(centres, first, min(stop - first, SIDE), n_words, panel, shift)
         for index in range(0, len(rows), _AT_ONCE):
             own = _eight(rows, index, last)
-            ahead = _eight(rows, index + _AT_ONCE, last)
             a = b = c = d = e = f = g = h = simd.zeros(np.int32, SIDE)
-            for line in range(0, n_words, SIDE):
-                for place in range(_AT_ONCE):
-                    simd.prefetch(rough, (ahead[place], 4 * line))
-                for at in range(line, min(line + SIDE, n_words)):
-                    lanes = simd.load(panel, (at, 0), SIDE)
-                    a = words.add_byte_products(a, lanes, words.word(rough, (own[0], 4 * at)))
-                    b = words.add_byte_products(b, lanes, words.word(rough, (own[1], 4 * at)))
-                    c = words.add_byte_products(c, lanes, words.word(rough, (own[2], 4 * at)))
-                    d = words.add_byte_products(d, lanes, words.word(rough, (own[3], 4 * at)))
-                    e = words.add_byte_products(e, lanes, words.word(rough, (own[4], 4 * at)))
-                    f = words.add_byte_products(f, lanes, words.word(rough, (own[5], 4 * at)))
-                    g = words.add_byte_products(g, lanes, words.word(rough, (own[6], 4 * at)))
-                    h = words.add_byte_products(h, lanes, words.word(rough, (own[7], 4 * at)))
+            for at in range(n_words):
+                ahead = simd.scalar(rows, min(index + _AT_ONCE + (at & _AT_ONCE - 1), last))
+                simd.prefetch(rough, (ahead, 4 * at))
+                lanes = simd.load(panel, (at, 0), SIDE)
+                a = words.add_byte_products(a, lanes, words.word(rough, (own[0], 4 * at)))
+                b = words.add_byte_products(b, lanes, words.word(rough, (own[1], 4 * at)))
+                c = words.add_byte_products(c, lanes, words.word(rough, (own[2], 4 * at)))
+                d = words.add_byte_products(d, lanes, words.word(rough, (own[3], 4 * at)))
+                e = words.add_byte_products(e, lanes, words.word(rough, (own[4], 4 * at)))
+                f = words.add_byte_products(f, lanes, words.word(rough, (own[5], 4 * at)))
+                g = words.add_byte_products(g, lanes, words.word(rough, (own[6], 4 * at)))
+                h = words.add_byte_products(h, lanes, words.word(rough, (own[7], 4 * at)))
             scores = _largest_of_four((a, e, c, g), penalties, shift)
             scores = _larger_halves(scores, _largest_of_four((b, f, d, h), penalties, shift))
             simd.store(best, 0, _larger_halves(scores, scores))

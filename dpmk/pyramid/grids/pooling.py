@@ -68,13 +68,20 @@ class Pooling:
 
     def moments(self, features: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """(sets, 2 * d), from prepared features that each count so many times. NaN if empty."""
-        sums = _sums(features, sizes, counts, self.centre, self.scales)
+        return self.moments_from(self.sums(features, sizes, counts))
+
+    def sums(self, features: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Whole numbers, so those of the parts of a set add up to those of the set."""
+        return _sums(features, sizes, counts, self.centre, self.scales)
+
+    @staticmethod
+    def moments_from(sums: np.ndarray) -> np.ndarray:
         return np.where(sums[:, 0, :1] > 0, _moments(sums), np.nan)
 
     def scaled(self, features: np.ndarray) -> np.ndarray:
         """Prepared features as they enter `moments`: each is the mean of a set of its own."""
         ones = np.ones(len(features), np.int64)
-        return _sums(features, ones, ones, self.centre, self.scales)[:, 1] / STEPS
+        return self.sums(features, ones, ones)[:, 1] / STEPS
 
     def vectors(self, moments: np.ndarray) -> np.ndarray:
         """(sets, 2 * d + 1) int16. An empty set's is 0."""

@@ -276,6 +276,18 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """Of a vector's lanes of real numbers, none of which may be NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        real = args[0].type.element
+        name = f"vector.reduce.fmax.v{vector.lanes}{real.intrinsic_name}"
+        return call(builder, name, real, [args[0]], fastmath=("nnan",))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
 def not_below(_: Any, vector: Any, bound: Any) -> Any:
     """An integer with a bit for each lane that is not below the bound. NaN is not below."""
 

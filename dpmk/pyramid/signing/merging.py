@@ -37,6 +37,12 @@ class _Bins(NamedTuple):
     def n_entries(self) -> int:
         return self.starts[-1, 1]
 
+    def cut_to_size(self) -> "_Bins":
+        n_bins, n_entries = self.starts[-1]
+        return _Bins(
+            self.starts, self.keys[:n_bins], self.entries[:n_entries], self.holders[:n_bins]
+        )
+
 
 def gather(pieces: Iterable[tuple[Signatures, np.ndarray, np.ndarray]]) -> Signatures:
     """Each piece is a partition, some of its sets, and their places in the new one. Both ascend."""
@@ -50,11 +56,17 @@ def gather(pieces: Iterable[tuple[Signatures, np.ndarray, np.ndarray]]) -> Signa
         one, other = waiting.pop(), waiting.pop()
         waiting.append(_Bins.allocate(one.starts + other.starts))
         _merge(one, other, waiting[-1])
-    (starts, keys, entries, holders), order = waiting[0], np.concatenate(places).argsort()
+    order = np.concatenate(places).argsort()
     sizes, *further = (np.concatenate(table)[order] for table in zip(*tables, strict=True))
-    n_bins, n_entries = starts[-1]
-    bins = keys[:n_bins], entries[:n_entries], holders[:n_bins]
-    return frozen_signatures(sizes, starts, *bins, *further)
+    return frozen_signatures(sizes, *waiting[0].cut_to_size(), *further)
+
+
+def add_counts(one: Signatures, other: Signatures) -> Signatures:
+    """The counts of two consecutive runs of one partition's features. A set may lie in both."""
+    every = np.arange(len(one.sizes))
+    bins = _Bins.allocate(one.starts + other.starts)
+    _merge(_bins_of(one, every, every), _bins_of(other, every, every), bins)
+    return frozen_signatures(one.sizes + other.sizes, *bins.cut_to_size(), one.totals, one.pooled)
 
 
 def select(parts: Sequence[Signatures], chosen: np.ndarray) -> list[Signatures]:
@@ -121,14 +133,27 @@ def _merge(a: _Bins, b: _Bins, out: _Bins) -> None:
             takes_b = np.uint64((j < end_b) & ((i >= end_a) | (b.keys[j] <= a.keys[i])))
             of_a, of_b = a.holders[i] * takes_a, b.holders[j] * takes_b
             out.keys[n_bins] = a.keys[i] * takes_a | b.keys[j] * takes_b
-            out.holders[n_bins] = of_a + of_b
             _copy(a.entries, from_a, of_a, out.entries, n_entries)
+            if takes_a & takes_b and _add_if_shared(
+                out.entries, n_entries + of_a, b.entries[from_b]
+            ):
+                from_b, of_b = from_b + np.uint64(1), of_b - np.uint64(1)
+            out.holders[n_bins] = of_a + of_b
             _copy(b.entries, from_b, of_b, out.entries, n_entries + of_a)
-            if takes_a & takes_b:
+            if takes_a and of_b:
                 _interleave(a.entries[from_a:][:of_a], b.entries[from_b:][:of_b], out, n_entries)
             i, j, from_a, from_b = i + takes_a, j + takes_b, from_a + of_a, from_b + of_b
             n_bins, n_entries = n_bins + np.uint64(1), n_entries + of_a + of_b
         out.starts[segment, 0], out.starts[segment, 1] = n_bins, n_entries
+
+
+@inlined
+def _add_if_shared(entries: np.ndarray, end: np.uint64, entry: np.uint32) -> bool:
+    """Add an entry to the one before `end`, if both are of one set."""
+    last = end - np.uint64(1)
+    is_shared = set_of(entries[last]) == set_of(entry)
+    entries[last] += entry & ~SET_MASK if is_shared else 0
+    return is_shared
 
 
 @inlined

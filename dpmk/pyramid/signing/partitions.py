@@ -1,5 +1,8 @@
 """Cutting a collection into partitions, and signing one."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +15,7 @@ from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.preparation import places_of, rows_under_cap
 from dpmk.pyramid.sets import Sets, name_row, read_finite
 from dpmk.pyramid.signing.counting import count_bins
+from dpmk.pyramid.signing.merging import add_counts
 from dpmk.pyramid.signing.signatures import MAX_PARTITION_SETS, Signatures
 from dpmk.pyramid.signing.weighing import weigh
 from dpmk.pyramid.signing.weights import whole_weights
@@ -24,6 +28,11 @@ _FEATURES_WORTH_A_THREAD = 8192
 def working_bytes_per_feature(grids: Grids) -> int:
     """Reading a feature, and its keys. Stored partitions depend on this."""
     return 4 * grids.dimension + 8 * grids.n_segments + 64
+
+
+def most_binned_at_once(grids: Grids) -> int:
+    """Twice a usual partition's features."""
+    return max(2 * PARTITION_BYTES // working_bytes_per_feature(grids), 4)
 
 
 def partition(sizes: np.ndarray, grids: Grids, most_sets: int = MAX_PARTITION_SETS) -> list[range]:
@@ -54,30 +63,61 @@ class Counted(NamedTuple):
     moments: np.ndarray  # (sets, 2 * d); no columns for a kernel without a pooled part
 
 
-class Binned(NamedTuple):
+@dataclass(frozen=True)
+class Binned:
     """The features that count: those that have a weight and are under the cap."""
 
+    grids: Grids
     rows: np.ndarray  # among all that were read
     features: np.ndarray
     sizes: np.ndarray
     counts: np.ndarray | None  # how many times each counts, if they have weights
-    keys: np.ndarray
+    name_row: Callable[[int], str]
 
     @property
     def every_count(self) -> np.ndarray:
         return np.ones(len(self.rows), np.int64) if self.counts is None else self.counts
 
-    def counted(self, grids: Grids) -> Counted:
-        counted = count_bins(self.keys, self.sizes, self.counts)
-        if not grids.pooling:
-            return Counted(counted, np.empty((len(self.sizes), 0)))
-        prepared = grids.preparation.apply(self.features)
-        return Counted(counted, grids.pooling.moments(prepared, self.sizes, self.every_count))
+    @cached_property
+    def keys(self) -> np.ndarray:
+        keys, bad_row = _prepared_keys(self.grids, self.features)
+        if bad_row >= 0:
+            raise InputError(
+                f"{self.name_row(self.rows[bad_row])} holds a value too large to bin. Check it, or "
+                "give a larger `finest_side`."
+            )
+        return keys
+
+    def counted(self) -> Counted:
+        """Keys take far more memory than counts, so a huge set is counted a run at a time."""
+        pooling, n_rows, most = self.grids.pooling, len(self.rows), most_binned_at_once(self.grids)
+        step = most // 4
+        runs = (
+            [self] if n_rows <= most else (self._run(n, n + step) for n in range(0, n_rows, step))
+        )
+        total, sums = None, np.zeros(())
+        for run in runs:
+            counts = count_bins(run.keys, run.sizes, run.counts)
+            total = add_counts(total, counts) if total else counts
+            if pooling:
+                prepared = self.grids.preparation.apply(run.features)
+                sums = sums + pooling.sums(prepared, run.sizes, run.every_count)
+        assert total
+        return Counted(
+            total, pooling.moments_from(sums) if pooling else np.empty((len(self.sizes), 0))
+        )
+
+    def _run(self, start: int, stop: int) -> "Binned":
+        sizes, span = np.diff(offsets_of(self.sizes).clip(start, stop)), slice(start, stop)
+        counts = None if self.counts is None else self.counts[span]
+        return Binned(
+            self.grids, self.rows[span], self.features[span], sizes, counts, self.name_row
+        )
 
 
 def sign(grids: Grids, sets: Sets, part: range, features: np.ndarray | None = None) -> Signatures:
     """The signatures of one partition. Pass its `features` if they have been read already."""
-    return weigh(grids, *bin_features(grids, sets, part, features).counted(grids))
+    return weigh(grids, *bin_features(grids, sets, part, features).counted())
 
 
 def bin_features(
@@ -103,13 +143,7 @@ def bin_features(
     rows, sizes = _rows_to_count(grids, features, sizes, counts, only)
     features = features if len(rows) == len(features) else features[rows]
     counts = None if counts is None else counts[rows]
-    keys, bad_row = _prepared_keys(grids, features)
-    if bad_row >= 0:
-        raise InputError(
-            f"{name_row(sets, part.start, rows[bad_row])} holds a value too large to bin. Check "
-            "it, or give a larger `finest_side`."
-        )
-    return Binned(rows, features, sizes, counts, keys)
+    return Binned(grids, rows, features, sizes, counts, partial(name_row, sets, part.start))
 
 
 def _rows_to_count(
