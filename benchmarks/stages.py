@@ -65,6 +65,13 @@ STAGES = {
         "open_index({index!r}).search(dpmk.open_store({store!r}))",
         "kernel",
     ),
+    "reranked top-k": Stage(
+        "gram --store {store} --top-k 10 --rerank maxsim --candidates 20 --out {out}",
+        "compute_neighbours({store!r}, {out!r}, rerank='maxsim', candidates=20)",
+    ),
+    "svm, choosing": Stage("svm --store {store}", "cross_validate_svm({store!r})"),
+    "explain": Stage("explain --model {model} --store {store}", "explain({model!r}, {store!r})"),
+    "map": Stage("map --gram {gram}", "map_collection({gram!r})"),
 }
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from joblib import cpu_count
+
 from dpmk.checks import whole_number
 from dpmk.errors import InputError
 
@@ -29,3 +31,8 @@ class ClusterSettings:
         whole_number(self.wait_for_workers, "The number of workers to wait for", 1)
         if not self.wait_timeout >= 0:
             raise InputError(f"The time to wait must not be negative, not {self.wait_timeout}.")
+
+
+def local_threads(client: object) -> int:
+    """For the work that a job does in the caller's process."""
+    return (client.workers if isinstance(client, ClusterSettings) else None) or cpu_count()

@@ -68,7 +68,7 @@ class PyramidEncoder(SetTransformer):
     def _fit(self, sets: Sets) -> list[Signatures]:
         if self.dtype not in (np.float32, np.float64, "float32", "float64"):
             raise InputError(f"`dtype` must be float32 or float64, not {self.dtype!r}.")
-        self.grids_ = fit_grids(self.kernel, sets)
+        self.grids_ = fit_grids(self.kernel, sets, n_threads=n_threads_of(self.kernel))
         check_encodable(self.grids_)
         parts = self._sign(sets)
         self._segments = list(_number_columns(parts))

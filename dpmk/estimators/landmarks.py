@@ -43,7 +43,7 @@ class LandmarkFeatures(SetTransformer):
             rng = np.random.default_rng(self.random_state)
         except (TypeError, ValueError) as error:
             raise InputError(f"`random_state={self.random_state!r}` is no seed: {error}") from error
-        grids = fit_grids(self.kernel, sets := as_sets(X))
+        grids = fit_grids(self.kernel, sets := as_sets(X), n_threads=n_threads_of(self.kernel))
         positions = choose_landmarks(len(sets), self.n_landmarks, rng)
         self.grids_ = grids
         self.projection_ = landmark_map(grids, sets, positions, n_threads_of(self.kernel))

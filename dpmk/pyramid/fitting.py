@@ -61,7 +61,7 @@ def _fit(
     size = kind.SAMPLE_SIZE
     if parameters.standardize or parameters.rarity or parameters.pooling:
         size = size._replace(n_runs=max(size.n_runs, RUNS_FOR_STATISTICS))
-    sample = draw_sample(sets, parameters.seed, parameters.max_features, size, among)
+    sample = draw_sample(sets, parameters.seed, parameters.max_features, size, among, n_threads)
     preparation = Preparation.fit(parameters, sample.features)
     extras = extras_of(sample.features)
     features, positions = preparation.apply(np.asarray(sample.features)), extras.get("positions")

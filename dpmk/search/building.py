@@ -12,6 +12,7 @@ from dpmk.cluster.connect import ClientLike, Cluster, connect
 from dpmk.cluster.partitions import in_order, map_partitions
 from dpmk.cluster.preflight import can_write
 from dpmk.cluster.refitting import fitting_facts, needs_new_grids
+from dpmk.cluster.settings import local_threads
 from dpmk.errors import InputError, StoreError
 from dpmk.metric.applying import Metric, open_metric
 from dpmk.progress import Progress, silent
@@ -71,7 +72,7 @@ def build_index(
     with publishing(out, KIND, overwrite=overwrite, update=True, job=job) as publication:
         layout = Layout.of(store, None if overwrite else _earlier(publication, options), append)
         is_given = bool(learned) or isinstance(options.kernel, Grids)
-        recipe, layout = _settle(layout, options, is_given)
+        recipe, layout = _settle(layout, options, is_given, local_threads(client))
         with connect(client) as cluster, cluster.requiring(can_write(publication.ticket.file)):
             hashes = _add_blobs(publication, layout, recipe, cluster, progress)
         earlier, places = layout.index, layout.earlier_places(hashes)
@@ -113,17 +114,19 @@ def _earlier(publication: Publication, options: RecipeOptions) -> Catalogue | No
     return earlier
 
 
-def _settle(layout: Layout, options: RecipeOptions, is_given: bool) -> tuple[Recipe, Layout]:
+def _settle(
+    layout: Layout, options: RecipeOptions, is_given: bool, n_threads: int
+) -> tuple[Recipe, Layout]:
     """An index of one store ends as a fresh one would with its grids, or gets new ones."""
     store, earlier = layout.store, layout.index
     if not earlier:
-        return options.settle(store), layout
+        return options.settle(store, n_threads), layout
     recipe, published = earlier.recipe, earlier.published
     if len(layout.others) or recipe.metric:
         check_same_extraction(store.extraction, earlier.extraction, store.location, published.root)
     elif not is_given and needs_new_grids(published, recipe.grids, store):
         options = RecipeOptions(recipe.grids.parameters, None, recipe.n_bits)
-        return options.settle(store), Layout.of(store, None, append=False)
+        return options.settle(store, n_threads), Layout.of(store, None, append=False)
     recipe.grids.check_sets(store)
     if recipe.probe and not len(layout.others):
         recipe = replace(recipe, probe=draw_probe(recipe.grids, store))

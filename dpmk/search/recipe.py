@@ -46,9 +46,10 @@ class RecipeOptions:
             return "another metric" if recipe.metric else "no metric"
         return None
 
-    def settle(self, sets: Sets) -> Recipe:
+    def settle(self, sets: Sets, n_threads: int) -> Recipe:
         metric = self.metric
-        grids = fit_grids(metric.grids if metric else self.kernel or AutoParameters(), sets)
+        kernel = metric.grids if metric else self.kernel or AutoParameters()
+        grids = fit_grids(kernel, sets, n_threads=n_threads)
         if self.n_bits and not grids.parameters.normalize:
             raise InputError("No hash exists for an unnormalised kernel. Drop `n_bits`.")
         n_bits = DEFAULT_BITS * grids.parameters.normalize if self.n_bits is None else self.n_bits

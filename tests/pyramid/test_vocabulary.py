@@ -32,6 +32,17 @@ def test_the_fast_path_agrees_with_the_definition(data):
     assert np.linalg.eigvalsh(matrix).min() > -1e-10 * matrix.max()
 
 
+@pytest.mark.parametrize("reach", [1, 1e4, 1e25, 1e60])
+def test_near_ties_of_narrow_features_fall_where_float64_puts_them(reach):
+    rng = np.random.default_rng(0)
+    grids = dpmk.VocabularyPMK(9, 1, n_levels=2).fit([rng.normal(size=(99, 3))]).grids_
+    one, other = (grids.centres[rng.integers(1, 10, 400)].astype(np.float64) for _ in range(2))
+    aside = np.cross(one - other, rng.normal(size=(400, 3))) + rng.normal(size=(400, 3)) * 1e-9
+    features = ((one + other) / 2 + aside * reach) / grids.scales + grids.centre
+    expected = [oracle.bins_of(grids, feature, (), 0)[0] for feature in features]
+    assert_array_equal(grids.bin_keys(features)[0][0, 0], expected)
+
+
 @pytest.mark.parametrize("reach", [1, 1e4, 1e25])
 def test_near_ties_fall_where_float64_puts_them(reach):
     rng = np.random.default_rng(0)

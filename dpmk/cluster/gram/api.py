@@ -8,6 +8,7 @@ from dpmk.cluster.connect import ClientLike, connect
 from dpmk.cluster.gram.forecast import Estimate, Forecast
 from dpmk.cluster.gram.job import Job
 from dpmk.cluster.gram.run import run_job
+from dpmk.cluster.settings import local_threads
 from dpmk.errors import InputError
 from dpmk.exact.reranking import measure_named
 from dpmk.progress import Progress, silent
@@ -42,7 +43,7 @@ def compute_gram(
     `client` is a Dask client or `ClusterSettings`; by default the active client, or else a local
     cluster that lives for the call. The result's `report` says what was done.
     """
-    job = make_job(store, out, kernel, against, None, tile_size, overwrite)
+    job = make_job(store, out, kernel, client, against, None, tile_size, overwrite)
     return cast(Gram, run_job(job, client, progress))
 
 
@@ -68,7 +69,7 @@ def compute_neighbours(
     names the store of `against`'s sets, if it has moved.
     """
     reranking = rerank, candidates, features
-    job = make_job(store, out, kernel, against, k or 0, tile_size, overwrite, *reranking)
+    job = make_job(store, out, kernel, client, against, k or 0, tile_size, overwrite, *reranking)
     return cast(Neighbours, run_job(job, client, progress))
 
 
@@ -88,7 +89,7 @@ def estimate_gram(
 ) -> Estimate:
     """What `compute_gram`, or with `k` `compute_neighbours`, would take. Nothing is written."""
     reranking = rerank, candidates, features
-    job = make_job(store, out, kernel, against, k, tile_size, overwrite, *reranking)
+    job = make_job(store, out, kernel, client, against, k, tile_size, overwrite, *reranking)
     forecast = Forecast(job, hash_all(job.store) if job.may_have_changed else None)
     forecast.check_disk_and_client()
     with connect(client) as cluster:
@@ -100,6 +101,7 @@ def make_job(
     store: Any,
     out: Any,
     kernel: Any,
+    client: ClientLike,
     against: Any,
     top_k: int | None,
     tile_size: int | None,
@@ -130,6 +132,7 @@ def make_job(
         ending = "gram" if not top_k else f"top{top_k}-{rerank}" if rerank else f"top{top_k}"
         out = _default_output(store, against, ending)
     job = Job(store, Location.of(out), wanted, against, top_k, tile_size, overwrite)
+    job = replace(job, n_threads=local_threads(client))
     if rerank is not None:
         return _with_reranking(job, rerank, candidates, features)
     if candidates is not None or features is not None:

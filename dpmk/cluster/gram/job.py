@@ -48,6 +48,7 @@ class Job:
     rerank: str | None = None
     candidates: int | None = None
     columns: Originals | None = None  # the raw features of `against`, for reranking
+    n_threads: int = 1  # for choosing the grids
 
     @property
     def name(self) -> str:
@@ -79,7 +80,7 @@ class Job:
 
     @cached_property
     def grids(self) -> Grids:
-        return fit_grids(self._kept_grids or self.kernel, self.store)
+        return fit_grids(self._kept_grids or self.kernel, self.store, n_threads=self.n_threads)
 
     @property
     def is_refitted(self) -> bool:
@@ -172,7 +173,9 @@ class Job:
         try:
             grids = read_grids(self.out, grids_entry(latest.grids))
         except DamagedError:
-            if (grids := fit_grids(self.kernel, self.store)).digest != latest.grids:
+            if (
+                grids := fit_grids(self.kernel, self.store, n_threads=self.n_threads)
+            ).digest != latest.grids:
                 raise self._conflict("its grids are damaged, and cannot be chosen again") from None
         return None if needs_new_grids(self.published, grids, self.store) else grids
 

@@ -1,6 +1,6 @@
 """The kernels among which `cross_validate_svm` and `train_svm` choose for a collection of sets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from dpmk.evaluate.svm.binned import BinnedKernel, Counts, LabelWeightedKernel, variant
 from dpmk.evaluate.svm.kernels import Kernel
 from dpmk.evaluate.svm.outcome import Outcome
-from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.auto import DEPTH, AutoParameters
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.masses import COUNT, PRESENCE, Masses
@@ -28,7 +27,11 @@ _FEWEST_TREES, _MOST_TREES, _VALUES_TIMES_TREES = 10, 40, 2**29
 
 
 def binnings(
-    sets: Sets, outcome: Outcome, among: np.ndarray | None, seed: int, max_features: int | None
+    sets: Sets,
+    outcome: Outcome,
+    fit: Callable[[AutoParameters], Grids],
+    seed: int,
+    max_features: int | None,
 ) -> list[Grids]:
     """The auto kernel's grids. Sets with positions get them both with and without.
 
@@ -44,10 +47,10 @@ def binnings(
     )
     if sets.sizes.sum() < _FEW_FEATURES:
         wanted = replace(wanted, n_columns=_COLUMNS_FOR_FEW)
-    first = fit_grids(wanted, sets, among)
+    first = fit(wanted)
     if not sets.n_coordinates:
         return [first]
-    return [first, fit_grids(replace(wanted, use_positions=not first.n_coordinates), sets, among)]
+    return [first, fit(replace(wanted, use_positions=not first.n_coordinates))]
 
 
 def candidates(

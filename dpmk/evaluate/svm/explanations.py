@@ -6,10 +6,10 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from joblib import cpu_count
 
 from dpmk.blocks import offsets_of
 from dpmk.cluster.pieces import Piece
+from dpmk.cluster.settings import local_threads
 from dpmk.columns import NO_CODE, as_column, encode
 from dpmk.errors import InputError
 from dpmk.evaluate.spreadsheet import check_destination, write_csv
@@ -96,7 +96,7 @@ def explain(
         for row in work.rows.tolist():
             found[row] = work.of_set(sets, row, read_finite(sets, row, row + 1))
     else:
-        reader = Reader(sets, client, cpu_count(), progress)
+        reader = Reader(sets, client, local_threads(client), progress)
         for _, _, some in reader.each_partition(model.grids, work.rows, work, "sets"):
             found |= some
     return Explanations(

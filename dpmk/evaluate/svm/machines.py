@@ -46,7 +46,7 @@ class Goals(NamedTuple):
     @property
     def is_unseen(self) -> np.ndarray:
         """Which outputs are for a class that none of the sets has."""
-        return (self.targets < 0).all(axis=1) & (not self.margin)
+        return np.logical_and(self.targets.max(axis=1) < 0, not self.margin)
 
 
 class Tuning(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from joblib import cpu_count
 
 from dpmk.cluster.pieces import Piece
+from dpmk.cluster.settings import local_threads
 from dpmk.columns import is_among
 from dpmk.errors import InputError
 from dpmk.evaluate.svm.explainer import Decision, Explainer
@@ -115,7 +116,10 @@ def predict(
         np.empty((len(store), len(model.intercepts))),
         np.empty((len(store), 4), "u8"),
     )
-    reader, work = Reader(store, client, cpu_count(), progress), partial(_score, model._projection)
+    reader, work = (
+        Reader(store, client, local_threads(client), progress),
+        partial(_score, model._projection),
+    )
     for places, _, found in reader.each_partition(model.grids, np.arange(len(store)), work, "sets"):
         scores[places], fingerprints[places] = found
     scores += model.intercepts

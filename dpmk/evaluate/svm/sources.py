@@ -17,6 +17,7 @@ from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.reading import Reader
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import Sets, as_sets
+from dpmk.pyramid.signing.merging import select
 from dpmk.pyramid.signing.partitions import Counted
 from dpmk.pyramid.summaries import Summaries
 from dpmk.storage.features.layouts import open_store
@@ -109,7 +110,7 @@ def read_once(
             reader,
             rows,
             held,
-            [part.counts for part in parts],
+            select([part.counts for part in parts], np.arange(len(held))),  # few, full partitions
             np.vstack([part.moments for part in parts]),
         )
         for parts in by_grids

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from joblib import cpu_count
 
 from dpmk.checks import checked_seed, positive_number
+from dpmk.cluster.settings import local_threads
 from dpmk.columns import encode, with_blanks
 from dpmk.errors import InputError
 from dpmk.evaluate.svm import sources
@@ -70,7 +70,7 @@ class Training:
     def __post_init__(self) -> None:
         self.C = None if self.C is None else positive_number(self.C, "C")
         self.seed = checked_seed(self.seed)
-        self._n_threads = getattr(self.client, "workers", None) or cpu_count()
+        self._n_threads = local_threads(self.client)
         self._opened = opened = sources.open_source(self.source, self.metric)
         self.sets: Any = opened if isinstance(opened, Sets) else opened[0].stored
         self._check_options()
@@ -193,8 +193,9 @@ class Training:
     def _grids(self) -> list[Grids]:
         among = None if self.only is None else self.labelled.rows[self.only]
         if self.chooses_kernel:
-            return binnings(self.sets, self.labelled, among, self.seed, self.max_features)
-        return [fit_grids(self.kernel, self.sets, among)]
+            fit = partial(fit_grids, sets=self.sets, among=among, n_threads=self._n_threads)
+            return binnings(self.sets, self.labelled, fit, self.seed, self.max_features)
+        return [fit_grids(self.kernel, self.sets, among, self._n_threads)]
 
     @cached_property
     def _prepared(self) -> sources.Prepared:

@@ -109,7 +109,7 @@ def _split_bins(
     children: np.ndarray,
     nodes: np.ndarray,
     room: tuple,
-    scratch: np.ndarray | None,
+    scratch: np.ndarray,
 ) -> None:
     """Move each bin's seeds by k-means, and its members to them. One bin fits in the cache."""
     sums, counts, earlier = room

@@ -1,19 +1,24 @@
 """The seeded sample from which grids are chosen. It depends on the sets, not on their chunks."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.sets import Sets, join_sets, read_finite
+from dpmk.threads import map_on_threads
 
 FEATURES_PER_RUN = 512
 MOST_SETS_PER_RUN = 64
 MOST_FEATURES_PER_SET = 16_384
 MOST_VALUES_PER_SET = 2**19
 MOST_VALUES = 2**24
+MOST_VALUES_READ = 2**30
 LEAST_FEATURES_KEPT = 32
+_FEWEST_SETS = 32
+_MOST_THREADS = 4  # each holds a whole set
 
 
 class SampleSize(NamedTuple):
@@ -68,34 +73,58 @@ class Sample:
 
 
 def draw_sample(
-    sets: Sets, seed: int, cap: int | None, size: SampleSize, among: np.ndarray | None = None
+    sets: Sets,
+    seed: int,
+    cap: int | None,
+    size: SampleSize,
+    among: np.ndarray | None = None,
+    n_threads: int = 1,
 ) -> Sample:
     """Runs of sets, one from each of some equal stretches of the collection, or of `among`."""
     rng, offsets = np.random.default_rng([seed, 1]), offsets_of(sets.sizes)
     filled = np.flatnonzero(sets.sizes) if among is None else among[sets.sizes[among] > 0]
     n_runs, depth = min(size.n_runs, len(filled)), size.least_sets_per_run
+    most_values = depth * MOST_VALUES
+    # A set is read whole, however little of it is kept.
+    readable = (
+        MOST_VALUES_READ * len(filled) // (int(sets.sizes[filled].sum()) * sets.dimension + 1)
+    )
+    if (readable := max(readable, _FEWEST_SETS)) < min(n_runs * depth, len(filled)):
+        n_runs, depth = min(n_runs, readable), 1
     n_sets = max(min(n_runs * depth, len(filled)), 1)
-    values = min(MOST_VALUES_PER_SET, depth * MOST_VALUES // n_sets)
+    values = min(MOST_VALUES_PER_SET, most_values // n_sets)
     affordable = min(values // sets.dimension, size.most_features // n_sets)
     affordable = max(affordable, LEAST_FEATURES_KEPT)
     most = min(cap or affordable, affordable, MOST_FEATURES_PER_SET)
-    arrays, chosen = [], []
+    reads, chosen = [], []
     for stretch in np.array_split(filled, n_runs) if n_runs else ():
         wanted = min(FEATURES_PER_RUN, affordable) // np.median(sets.sizes[stretch])
         length = int(min(max(wanted, 1) * depth, MOST_SETS_PER_RUN, len(stretch)))
         run = stretch[rng.integers(len(stretch) - length + 1) :][:length]
         for part in _short_reads(run, offsets):
-            features = read_finite(sets, part[0], part[-1] + 1)
-            if np.minimum(sets.sizes[part], most).sum() == len(features):
-                arrays.append(features)
-                continue
-            for start, count in zip(
-                offsets[part] - offsets[part[0]], sets.sizes[part], strict=True
-            ):
-                kept = rng.choice(count, most, replace=False) if count > most else np.arange(count)
-                arrays.append(features[start + kept])  # a view would keep its whole chunk alive
+            rows = [
+                start
+                + (rng.choice(count, most, replace=False) if count > most else np.arange(count))
+                for start, count in zip(
+                    offsets[part] - offsets[part[0]], sets.sizes[part], strict=True
+                )
+            ]
+            reads.append(_Read(part[0], part[-1] + 1, np.concatenate(rows)))
         chosen += run.tolist()
+    arrays = map_on_threads(partial(_read, sets), reads, min(n_threads, _MOST_THREADS))
     return Sample(join_sets(arrays, sets.dimension), np.minimum(sets.sizes[chosen], most))
+
+
+class _Read(NamedTuple):
+    start: int
+    stop: int
+    rows: np.ndarray  # to keep, of the features of those sets
+
+
+def _read(sets: Sets, read: _Read) -> np.ndarray:
+    features = read_finite(sets, read.start, read.stop)
+    # Rows are copied, since a view would keep all that was read alive.
+    return features if len(read.rows) == len(features) else features[read.rows]
 
 
 def _short_reads(run: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:

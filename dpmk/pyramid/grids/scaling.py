@@ -35,7 +35,8 @@ def means_and_deviations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _tame_moments(values: np.ndarray, middle: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    extremes, counted = np.array([values.min(axis=0), values.max(axis=0)]), True
+    extremes = np.array([values.min(axis=0), values.max(axis=0)])
+    counted: np.ndarray | bool = True
     if (abs(extremes / 2 - middle) / WILD_GAP > usual).any():
         is_wild = _wild_among(values, middle, usual)
         if is_wild.any():

@@ -16,6 +16,7 @@ from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import aligned_zeros, by_class, compiled, inlined, read_only
 
 LANES = max(simd.REGISTER_BYTES // 4, 8)
+_NARROW, _FEWEST_SIDE_BY_SIDE = 16, 4  # columns and centres
 
 
 class Points(NamedTuple):
@@ -45,8 +46,8 @@ class Points(NamedTuple):
     def room_for_sums(self, count: int) -> np.ndarray:
         return np.zeros((count, self.rough.shape[1]))
 
-    def scratch(self) -> None:
-        """The search for nearest centres needs none."""
+    def scratch(self) -> np.ndarray:
+        return aligned_zeros((_NARROW, _NARROW), np.float32)
 
 
 AnyPoints: TypeAlias = Points | BytePoints
@@ -100,7 +101,7 @@ def choose_children(
     first: int,
     count: int,
     found: np.ndarray,
-    scratch: np.ndarray | None,
+    scratch: np.ndarray,
 ) -> None:
     if count == 1:
         for index in range(len(rows)):
@@ -150,11 +151,34 @@ def _find_nearest_of_floats(
     centres: np.ndarray,
     start: int,
     stop: int,
-    scratch: None,
+    panel: np.ndarray,
     found: np.ndarray,
 ) -> None:
+    width, count = points.exact.shape[1], stop - start
+    if width > _NARROW or not _FEWEST_SIDE_BY_SIDE <= count <= _NARROW:
+        for index in range(len(rows)):
+            found[index] = _nearest(points, rows[index], centres, start, stop)
+        return
+    for column in range(width):  # a few columns would not fill a vector, but the centres do
+        for lane in range(_NARROW):
+            panel[column, lane] = centres[start + lane, column] if lane < count else 3e38
     for index in range(len(rows)):
-        found[index] = _nearest(points, rows[index], centres, start, stop)
+        lane = _nearest_lane(points, rows[index], panel)
+        if lane < 0:
+            lane = _exactly_nearest(points.exact, rows[index], centres, start, stop) - start
+        found[index] = start + lane
+
+
+@inlined
+def _nearest_lane(points: Points, row: int, panel: np.ndarray) -> int:
+    """Or -1 in a near tie, by the same bound as in `_nearest`."""
+    squares = simd.zeros(np.float32, _NARROW)
+    for column in range(points.exact.shape[1]):
+        gaps = simd.load(panel, (column, 0), _NARROW) - simd.scalar(points.rough, (row, column))
+        squares = simd.multiply_add(gaps, gaps, squares)
+    reach = np.sqrt(-simd.largest(squares * -1)) + points.lengths[row] * 2.0**-22 + 1e-15
+    near = simd.not_below(squares, reach * reach * (1 + 2.0**-15)) ^ (1 << _NARROW) - 1
+    return simd.lowest_bit(near) if near and not near & near - 1 else -1
 
 
 _find_nearest = by_class({Points: _find_nearest_of_floats, BytePoints: byte_points.find_nearest})

@@ -102,7 +102,7 @@ def _add_bytes(layers: np.ndarray, panel: np.ndarray, shift: int, found: np.ndar
         sums, recent = simd.zeros(np.uint16, _BYTE_LANES), simd.zeros(np.uint8, _BYTE_LANES)
         room = BYTE_LAYER  # no match exceeds the row's count, so bytes can hold several
         for layer in layers:
-            count = np.int64(layer & 255)
+            count = int(layer) & 255
             if count > room:
                 sums, room = sums + simd.convert(recent, np.uint16), BYTE_LAYER
                 recent = simd.zeros(np.uint8, _BYTE_LANES)

@@ -37,7 +37,9 @@ def by_class(helpers: Mapping[type, Callable[..., Any]]) -> Any:
     def helper(*arguments: Any) -> Any:
         return helpers[type(arguments[0])](*arguments)
 
-    @numba.extending.overload(helper, jit_options={"forceinline": True, **_OPTIONS})
+    options: Any = {"forceinline": True, **_OPTIONS}
+
+    @numba.extending.overload(helper, jit_options=options)
     def choose(*arguments: Any) -> Any:
         chosen = helpers[arguments[0].instance_class]
 

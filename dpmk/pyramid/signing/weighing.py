@@ -97,10 +97,10 @@ def _weigh(
             for owner in range(len(factors)):
                 factors[owner] = scale / factors[owner]
         for index in range(len(own)):
-            owner = np.uint64(set_of(own[index]))
-            whole = max(np.int64(np.rint(min(values[index] * factors[owner], MAX_SET_SIZE))), 1)
+            holder = np.uint64(set_of(own[index]))
+            whole = np.int64(max(np.rint(min(values[index] * factors[holder], MAX_SET_SIZE)), 1))
             out[index] = whole << SET_BITS | set_of(own[index])
-            level_total[owner] += whole
+            level_total[holder] += whole
 
 
 @inlined
