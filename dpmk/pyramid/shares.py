@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dpmk.blocks import offsets_of
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.pooling import Pooling
+from dpmk.pyramid.native.jit import compiled, read_only
+from dpmk.pyramid.native.keys import FREE, find_keys, table_of
 from dpmk.pyramid.signing.counting import stored_keys
 from dpmk.pyramid.signing.partitions import Binned
-from dpmk.pyramid.signing.signatures import SET_BITS, SET_MASK, Signatures, self_matches
+from dpmk.pyramid.signing.signatures import Signatures, count_of, self_matches, set_of
 
 _VALUES_AT_ONCE = 2**17
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
@@ -24,22 +25,21 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
 class _ByBin(NamedTuple):
     """A partition of the other sets."""
 
-    sets: slice
-    keys: np.ndarray  # ascending
-    rows: np.ndarray  # of each key in `masses`
-    masses: sparse.csr_array  # (bins, sets)
+    first_set: int
+    signatures: Signatures
+    table: np.ndarray  # of its keys
+    offsets: np.ndarray  # of each bin's entries
 
 
 class Sharer:
     """For sums of kernel values against these other sets."""
 
     def __init__(self, grids: Grids, others: Sequence[Signatures]) -> None:
-        self._grids, self._parts = grids, []
-        for part, first in zip(others, offsets_of([len(p.sizes) for p in others]), strict=False):
-            table = part.entries >> SET_BITS, part.entries & SET_MASK, offsets_of(part.holders)
-            masses = sparse.csr_array(table, shape=(len(part.keys), len(part.sizes)))
-            sets, order = slice(first, first + len(part.sizes)), part.keys.argsort()
-            self._parts.append(_ByBin(sets, part.keys[order], order, masses))
+        self._grids, firsts = grids, offsets_of([len(part.sizes) for part in others])
+        self._parts = [
+            _ByBin(first, part, table_of(part.keys), offsets_of(part.holders))
+            for part, first in zip(others, firsts, strict=False)
+        ]
         self._sizes = np.concatenate([part.sizes for part in others])
         self._selves = np.concatenate([self_matches(grids, p.sizes, p.totals) for p in others])
         self._directions = _unit_rows(np.concatenate([part.pooled for part in others]))
@@ -71,32 +71,53 @@ class Sharer:
             tops = np.where(scales > 0, tops, itself == self._selves)  # as the tiles have it
         weights = weights / np.where(scales > 0, scales, 1)[:, None]
         shares = np.tile(tops @ weights / counts.sum(), (len(counts), 1))
-        terms = self._terms(own, weights)
-        for segment, (pyramid, level) in enumerate(np.ndindex(binned.keys.shape[:2])):
-            bins = slice(*own.starts[segment : segment + 2, 0])
-            if len(keys := own.keys[bins]):
-                names = stored_keys(binned.keys[pyramid, level, : len(counts)], segment)
-                places, is_found = _find(keys, names)  # a bin without a weight is not listed
-                fills = np.bincount(places, counts * is_found, len(keys))[:, None]
-                each = terms[bins] * grids.level_values[level] / fills
-                shares += each[places] * is_found[:, None]
+        terms, weights = np.zeros((len(own.keys), weights.shape[1])), read_only(weights)
+        for part in self._parts:
+            places = find_keys(part.table, part.signatures.keys, own.keys)
+            _add_terms(own.entries, places, part, weights, terms)
+        names = stored_keys(binned.keys[..., : len(counts)])
+        places = find_keys(table_of(own.keys), own.keys, names.ravel()).reshape(names.shape)
+        _share_out(places, counts, grids.level_values, terms, np.zeros(len(terms)), shares)
         return shares
 
-    def _terms(self, own: Signatures, weights: np.ndarray) -> np.ndarray:
-        """(the set's bins, sums): the weighted sum of what each bin matches."""
-        terms, order = np.zeros((len(own.keys), weights.shape[1])), own.keys.argsort()
-        for part in (part for part in self._parts if len(part.keys)):
-            places, is_found = _find(part.keys, own.keys[order])
-            bins, met = order[is_found], part.masses[part.rows[places[is_found]]]
-            masses = (own.entries[bins] >> SET_BITS).repeat(np.diff(met.indptr))
-            met.data = np.minimum(met.data, masses).astype(np.float64)
-            terms[bins] += met @ weights[part.sets]
-        return terms
+
+@compiled
+def _add_terms(
+    entries: np.ndarray, places: np.ndarray, others: _ByBin, weights: np.ndarray, terms: np.ndarray
+) -> None:
+    """For each of one set's bins, the weighted sums of what it matches."""
+    for index in range(len(entries)):
+        if places[index] == FREE:
+            continue
+        start, stop = others.offsets[places[index]], others.offsets[places[index] + 1]
+        for output in range(terms.shape[1]):
+            total = 0.0
+            for entry in others.signatures.entries[start:stop]:
+                matched = min(count_of(entry), count_of(entries[index]))
+                total += matched * weights[np.uint64(others.first_set + set_of(entry)), output]
+            terms[index, output] += total
 
 
-def _find(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-    return places, keys[places] == wanted
+@compiled
+def _share_out(
+    places: np.ndarray,
+    counts: np.ndarray,
+    level_values: np.ndarray,
+    terms: np.ndarray,
+    fills: np.ndarray,
+    shares: np.ndarray,
+) -> None:
+    """`places` has each feature's bins among the set's. A bin without a weight is not listed."""
+    for pyramid in range(places.shape[0]):
+        for level in range(places.shape[1]):
+            bins = places[pyramid, level]
+            for row in range(len(bins)):
+                if bins[row] != FREE:
+                    fills[bins[row]] += counts[row]
+            for row in range(len(bins)):
+                for output in range(terms.shape[1] if bins[row] != FREE else 0):
+                    term = terms[bins[row], output] * level_values[level]
+                    shares[row, output] += term / fills[bins[row]]
 
 
 def _unit_rows(vectors: np.ndarray) -> np.ndarray:

@@ -15,9 +15,11 @@ from dpmk.evaluate.svm.reading import Reader
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.masses import ROOT, UNITS, Masses
 from dpmk.pyramid.matching.matrix import Columns
+from dpmk.pyramid.matching.panels import join_bins
+from dpmk.pyramid.native.jit import compiled
 from dpmk.pyramid.signing.merging import select
 from dpmk.pyramid.signing.signatures import SET_BITS, SET_MASK, Signatures
-from dpmk.pyramid.signing.weighing import weigh
+from dpmk.pyramid.signing.weighing import only_bins, weigh
 from dpmk.threads import map_on_threads
 
 BY_CHANCE = 0.01
@@ -90,7 +92,7 @@ class LabelWeightedKernel(BinnedKernel):
 
     def fitted(self, train: np.ndarray) -> Kernel:
         (keys, roots), is_known = self._roots, np.isin(self.sample, train)
-        statistics, freedom = _chi_squares(roots[is_known], self.outcome, self.sample[is_known])
+        statistics, freedom = _chi_squares(roots, self.outcome, self.sample, is_known)
         excess = statistics - chdtri(freedom, BY_CHANCE)
         weights = excess[excess > 0]
         if len(weights):
@@ -102,38 +104,60 @@ class LabelWeightedKernel(BinnedKernel):
     @cached_property
     def _roots(self) -> tuple[np.ndarray, Any]:
         """The bins' keys, and a sparse matrix (sample, bins) of the roots of the sets' counts."""
-        parts, keys, owners, counts, first = self.counts.of(self.sample), [], [], [], 0
-        for part in parts:
-            levels = np.arange(self.grids.n_segments) % (self.grids.n_levels - 1)
-            is_fine = (levels < _LEVELS_WEIGHTED).repeat(np.diff(part.starts[:, 0]))
-            keys.append((part.keys[is_fine], part.holders[is_fine]))
-            entries = part.entries[is_fine.repeat(part.holders)]
-            owners.append((entries & SET_MASK) + first)
-            counts.append(entries >> SET_BITS)
-            first += len(part.sizes)
-        every, holders = map(np.concatenate, zip(*keys, strict=True))
-        distinct, bins = np.unique(every, return_inverse=True)
-        places = np.concatenate(owners).astype(np.int32), bins.astype(np.int32).repeat(holders)
-        roots = np.sqrt(np.concatenate(counts, dtype=np.float32))
-        return distinct, sparse.csr_array((roots, places), shape=(first, len(distinct)))
+        levels = np.arange(self.grids.n_segments) % (self.grids.n_levels - 1)
+        parts = [
+            only_bins(part, (levels < _LEVELS_WEIGHTED).repeat(np.diff(part.starts[:, 0])))
+            for part in self.counts.of(self.sample)
+        ]
+        *_, keys, numbers = join_bins(parts)
+        blocks = []
+        for part, bins in zip(parts, numbers, strict=True):
+            roots = np.sqrt(part.entries >> SET_BITS, dtype=np.float32)
+            places = (part.entries & SET_MASK).astype(np.int32), bins.repeat(part.holders)
+            blocks.append(sparse.csc_array((roots, places), shape=(len(part.sizes), len(keys))))
+        order = keys.argsort()
+        return keys[order], sparse.vstack(blocks, format="csc")[:, order]
 
 
-def _chi_squares(roots: Any, outcome: Outcome, sets: np.ndarray) -> tuple[np.ndarray, int]:
+def _chi_squares(
+    roots: Any, outcome: Outcome, sample: np.ndarray, is_known: np.ndarray
+) -> tuple[np.ndarray, int]:
     """Each bin's statistic, and their degrees of freedom. A quantity counts by its ranks."""
-    targets = outcome.targets[sets]
-    if outcome.classes is None:
-        ranks = np.sort(targets).searchsorted(targets) + np.sort(targets).searchsorted(
-            targets, "right"
-        )
-        codes = (ranks - ranks.mean())[:, None] if len(sets) else np.empty((0, 1))
-    else:
-        codes = 1.0 * (targets[:, None] == np.unique(targets))
-    roots, evenly = roots.astype(np.float64), np.full(len(sets), 1 / max(len(sets), 1))
-    means = evenly @ roots
-    variances = evenly @ roots.power(2) - means**2
-    surplus = roots.T @ codes - np.outer(means, codes.sum(axis=0))
-    statistics = (np.square(surplus) / np.square(codes).sum(axis=0).clip(1e-9)).sum(axis=1)
-    return statistics / variances.clip(1e-6), max(codes.shape[1] - 1, 1)
+    targets = outcome.targets[sample[is_known]]
+    columns, codes = np.zeros(len(sample), np.int64), 1.0 * is_known
+    if outcome.classes is not None:
+        columns[is_known] = np.unique(targets, return_inverse=True)[1]
+    elif len(targets):
+        ranks = sum(np.sort(targets).searchsorted(targets, side) for side in ("left", "right"))
+        codes[is_known] = ranks - np.mean(ranks)
+    totals, squares = np.bincount(columns, codes), np.bincount(columns, codes**2).clip(1e-9)
+    sets = is_known / max(len(targets), 1), columns, codes
+    statistics, table = np.empty(roots.shape[1]), (roots.indptr, roots.indices, roots.data)
+    _test_bins(table, sets, totals, 1 / squares, np.zeros(len(totals)), statistics)
+    return statistics, max(len(totals) - 1, 1)
+
+
+@compiled
+def _test_bins(
+    table: tuple,
+    sets: tuple,
+    totals: np.ndarray,
+    scales: np.ndarray,
+    sums: np.ndarray,
+    statistics: np.ndarray,
+) -> None:
+    """Each set has a share in the means, and a code in one column. `sums` begin and end as 0."""
+    (offsets, owners, roots), (shares, columns, codes) = table, sets
+    for index in range(len(statistics)):
+        mean = square = total = 0.0
+        for entry in range(np.uint64(offsets[index]), np.uint64(offsets[index + 1])):
+            owner, root = np.uint64(owners[entry]), np.float64(roots[entry])
+            mean, square = mean + shares[owner] * root, square + shares[owner] * root * root
+            sums[np.uint64(columns[owner])] += codes[owner] * root
+        for column in range(len(sums)):
+            surplus, sums[column] = sums[column] - mean * totals[column], 0
+            total += surplus * surplus * scales[column]
+        statistics[index] = total / max(square - mean * mean, 1e-6)
 
 
 def variant(grids: Grids, mass: str, masses: Masses | None) -> Grids:

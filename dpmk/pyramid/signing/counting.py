@@ -40,9 +40,10 @@ def count_bins(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray | None = 
     return cut_to_size(result)
 
 
-def stored_keys(keys: np.ndarray, segment: int) -> np.ndarray:
-    """What a signature calls the bins that `Grids.bin_keys` gave for one segment."""
-    return mix.py_func(keys + mix.py_func(np.array([segment + 1], np.uint64)))
+def stored_keys(keys: np.ndarray) -> np.ndarray:
+    """What a signature calls the bins that `Grids.bin_keys` gave."""
+    numbers = np.arange(1, keys.shape[0] * keys.shape[1] + 1, dtype=np.uint64)
+    return mix.py_func(keys + mix.py_func(numbers).reshape(*keys.shape[:2], 1))
 
 
 def cut_to_size(result: Signatures) -> Signatures:
