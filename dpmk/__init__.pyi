@@ -11,6 +11,7 @@ from .errors import DpmkError as DpmkError
 from .errors import InputError as InputError
 from .errors import StaleError as StaleError
 from .errors import StoreError as StoreError
+from .estimators.cost import matching_cost as matching_cost
 from .estimators.encoding import PyramidEncoder as PyramidEncoder
 from .estimators.itml import ITML as ITML
 from .estimators.kernels import DAPMK as DAPMK
@@ -58,7 +59,6 @@ from .metric.applying import open_metric as open_metric
 from .metric.learning import learn_metric as learn_metric
 from .pyramid.bounds import best_n_components as best_n_components
 from .pyramid.bounds import distortion_bound as distortion_bound
-from .pyramid.cost import matching_cost as matching_cost
 from .pyramid.feature_set import FeatureSet as FeatureSet
 from .pyramid.grids.base import Grids as Grids
 from .search.building import build_index as build_index

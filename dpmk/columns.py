@@ -9,12 +9,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
 from dpmk.errors import InputError
 
+_MOST_IDS_TO_SUGGEST_FROM = 20_000
 COLUMNS = ("ids", "labels", "groups")
 TRAIN, TEST = {"train", "training", "trainval"}, {"test", "testing", "holdout"}
 VALIDATION = {"val", "valid", "validation", "dev"}
@@ -200,3 +202,31 @@ def register_ids(ids: Iterable[Any], known: dict[Any, int], place: object) -> No
                 f"Sets {first} and {position} of {place} share the id {set_id!r}. "
                 "Ids must be unique."
             )
+
+
+def position_of(ids: np.ndarray, set_id: Any, place: object) -> int:
+    """Of the set with this id. `place` is what the error calls their collection."""
+    listed = ids.tolist()
+    if set_id in listed:
+        return listed.index(set_id)
+    texts, wanted = list(map(as_text, listed)), as_text(set_id)
+    if not texts:
+        raise InputError(f"{place} has no sets.")
+    if wanted in texts:
+        return texts.index(wanted)
+    similar = [one for one in texts if wanted in one]
+    similar = similar or get_close_matches(wanted, texts[:_MOST_IDS_TO_SUGGEST_FROM], 1)
+    hint = f"Did you mean {similar[0]!r}?" if similar else f"Its ids are like {texts[0]!r}."
+    raise InputError(f"{place} has no set {wanted!r}. {hint}")
+
+
+def positions_of_ids(ids: np.ndarray, key: Any, place: object) -> Any:
+    """An index for NumPy, in which a text or a list of texts has become positions."""
+    if isinstance(key, str):
+        return position_of(ids, key, place)
+    if np.ndim(key) != 1:
+        return key
+    if not len(key := list(key)) or not all(isinstance(one, str) for one in key):
+        return np.asarray(key, None if key else int)
+    known = {as_text(one): position for position, one in enumerate(ids.tolist())}
+    return np.array([known[one] if one in known else position_of(ids, one, place) for one in key])

@@ -63,8 +63,11 @@ def bins_of(grids, feature, place, index):
         point = gaps > 0 if grids.parameters.binarize else gaps * grids.scales
         return path_down(grids, point.tolist(), root, n_levels)
     point = np.clip(gaps * grids.scales, -16, 16).tolist()
-    for scales in getattr(grids, "place_scales", ()):
-        point += [(x - 0.5) * scale for x, scale in zip(place, scales, strict=True)]
+    scales = getattr(grids, "place_scales", ())
+    n_copies = (grids.centres.shape[1] - len(point)) // max(len(scales), 1)
+    point += [
+        (x - 0.5) * s / math.sqrt(n_copies) for x, s in zip(place, scales, strict=False)
+    ] * n_copies
     if grids.centres.dtype == np.int8:
         point = [min(max(round(8 * x), -127), 127) for x in point]
     if kind == "spatial":

@@ -22,18 +22,24 @@ from dpmk.cli import (
     search,
     svm,
 )
+from dpmk.cli.help import Command, Program
 from dpmk.cli.options import expand_groups
-from dpmk.cli.output import print_json, printable
+from dpmk.cli.output import print_json, print_note, printable
 from dpmk.cli.wording import command_line, in_flags
 from dpmk.errors import DpmkError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False)
-_MAKING = demo.demo, ingest.ingest, remove.remove, gram.gram, info.info
-_LEARNING = retrieve.retrieve, svm.svm, predict.predict, explain.explain, learn.learn
-_SEARCHING = search.index, search.search, match.match
-for command in (*_MAKING, *_LEARNING, *_SEARCHING):
-    app.command()(expand_groups(command))
-app.command("map")(expand_groups(mapping.map_collection))
+app = typer.Typer(cls=Program, no_args_is_help=True, add_completion=False, rich_markup_mode=None)
+
+_COMMANDS: dict[str, list[Any]] = {
+    "Get sets": [demo.demo, ingest.ingest, remove.remove, info.info],
+    "Predict": [svm.svm, predict.predict, explain.explain],
+    "Search": [search.index, search.search, match.match],
+    "Compare all pairs": [gram.gram, retrieve.retrieve, mapping.map_collection, learn.learn],
+}
+for title, commands in _COMMANDS.items():
+    for command in commands:
+        name = command.__name__.partition("_")[0]
+        app.command(name, cls=Command, rich_help_panel=title)(expand_groups(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -50,7 +56,15 @@ def _dpmk(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compare sets of feature vectors with the Dimension Amnesic Pyramid Match Kernel."""
+    """Classify, search and compare sets of feature vectors, such as photos, slides and documents.
+
+    Each command has its own --help.
+
+    Examples:
+        dpmk demo
+        dpmk ingest photos/ --store photos.zarr
+        dpmk svm --store photos.zarr --model photos.model
+    """
 
 
 class _Notes(logging.Handler):
@@ -59,8 +73,7 @@ class _Notes(logging.Handler):
         self._program = program
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up at each note, because progress bars replace sys.stderr while they show.
-        print(printable(in_flags(record.getMessage(), self._program)), file=sys.stderr, flush=True)
+        print_note(printable(in_flags(record.getMessage(), self._program)))
 
 
 def run() -> None:

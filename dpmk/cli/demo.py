@@ -1,6 +1,5 @@
 """`dpmk demo`: the real job, on data that comes with scikit-learn."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,8 @@ from typer import Option
 
 import dpmk
 from dpmk.cli.options import Cluster, Json
-from dpmk.cli.output import print_result, printable, show_progress
+from dpmk.cli.output import print_result, show_progress
+from dpmk.cli.suggestions import command
 from dpmk.errors import StoreError
 
 
@@ -17,7 +17,13 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("dpmk-demo"),
     as_json: Json = False,
 ) -> None:
-    """Classify handwritten digits as sets of patches. Needs no download."""
+    """Try dpmk on handwritten digits, with no download.
+
+    It writes a feature store and its Gram, on which to try the other commands.
+
+    Examples:
+        dpmk demo
+    """
     import numpy as np
     from sklearn.model_selection import StratifiedKFold, cross_val_score
     from sklearn.svm import SVC
@@ -41,17 +47,9 @@ def demo(
         "Sets": f"{len(store):,} digits of {store.sizes.min()} to {store.sizes.max()} patches",
         "Accuracy": f"{accuracy:.1%} (SVM, 5-fold cross-validation)",
     }
-    features, matrix = _as_argument(path), _as_argument(out / "digits.gram.zarr")
-    suggestions = [
-        "\nTry next:",
-        f"  dpmk info {matrix}",
-        f"  dpmk retrieve --gram {matrix} --query 42",
-        f"  dpmk svm --gram {matrix}",
-        f"  dpmk gram --store {features} --top-k 10",
+    steps = [
+        (command("retrieve", gram=gram.location, query=42), "list neighbours"),
+        (command("svm", gram=gram.location), "validate an SVM"),
+        (command("info", gram.location), "describe the result"),
     ]
-    print_result(as_json, data | {"accuracy": accuracy}, fields, suggestions)
-
-
-def _as_argument(path: Path) -> str:
-    text = f"./{path}" if str(path).startswith("-") else str(path)
-    return printable(shlex.quote(text))
+    print_result(as_json, data | {"accuracy": accuracy}, fields, steps=steps)

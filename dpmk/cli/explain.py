@@ -19,6 +19,7 @@ from dpmk.cli.options import (
     files_or_store,
 )
 from dpmk.cli.output import print_result, show_progress, table_lines
+from dpmk.cli.suggestions import command, unused_path
 
 _FEATURES_SHOWN, _ROWS_NAMED, _SETS_SHOWN = 10, 3, 30
 
@@ -48,7 +49,14 @@ def explain(
     images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Show each feature's share of a model's decision. They add up to it, with the intercept."""
+    """Show which features made a model's decision.
+
+    Each feature gets a share. The shares and the model's intercept add up to the decision.
+
+    Examples:
+        dpmk explain --model slides.model --store slides.zarr --id s7 --plot why.png
+        dpmk explain --model photos.model query.jpg --out shares.csv
+    """
     from dpmk.evaluate.plots.explanation import check_one_set
 
     given, opened = files_or_store(files, store, text), dpmk.open_model(model)
@@ -64,7 +72,15 @@ def explain(
         sets_data = [_data(one, with_shares=not out) for one in found] if as_json else None
         fields, table = _one_set(found[0]) if len(found) == 1 else _many_sets(found)
         fields |= {"Shares": out, "Plot": drawn}
-        print_result(as_json, {"out": out, "plot": drawn, "sets": sets_data}, fields, ["", *table])
+        data, steps = {"out": out, "plot": drawn, "sets": sets_data}, []
+        if found and not plot and (store or len(found) == 1):
+            surest = max(found, key=lambda one: one.decision).id if store else None
+            source = {"store": store, "text": text and text[0], "id": surest, "towards": towards}
+            step = command(
+                "explain", *files or (), model=model, **source, plot=unused_path("why", "png")
+            )
+            steps.append((step, "draw the shares"))
+        print_result(as_json, data, fields, ["", *table], steps)
 
 
 def _data(one: Any, with_shares: bool) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typer import Option
 import dpmk
 from dpmk.cli.options import Cluster, Features, Json, Kernel, Overwrite, Rerank, Store, Text
 from dpmk.cli.output import print_result, show_progress, update_field
+from dpmk.cli.suggestions import after_gram
 from dpmk.errors import InputError
 from dpmk.units import byte_size, duration
 
@@ -41,7 +42,16 @@ def gram(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Compute the kernel between all pairs of sets. Run it again to resume or update it."""
+    """Compute the similarity of every pair of sets.
+
+    The result is a Gram matrix. Run the command again to resume it, or to update it after the store
+    has changed. The default kernel, dapmk, is the fastest; --kernel auto gives better similarities.
+
+    Examples:
+        dpmk gram --store photos.zarr --kernel auto
+        dpmk gram --store photos.zarr --kernel auto --top-k 10
+        dpmk gram --store photos.zarr --scheduler tls://head:8786
+    """
     job = store, out, kernel.request("auto" if rerank else "dapmk"), cluster
     options: dict[str, Any] = {"against": against, "tile_size": tile_size, "overwrite": overwrite}
     if rerank is not None or candidates is not None or features:
@@ -77,7 +87,7 @@ def _print_report(result: Any, as_json: bool) -> None:
         "Reranked": plan.rerank and f"by {plan.rerank}, {plan.n_kept:,} candidates a set",
         "Time": f"{times['total']} ({stages})",
     }
-    print_result(as_json, data | asdict(report), fields)
+    print_result(as_json, data | asdict(report), fields, steps=after_gram(result))
 
 
 def _print_estimate(estimate: Any, as_json: bool) -> None:

@@ -20,7 +20,12 @@ def info(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Describe a store or a result, and the progress of its job."""
+    """Describe a store or a result, and check it for damage.
+
+    Examples:
+        dpmk info photos.zarr
+        dpmk info photos.gram.zarr --verify
+    """
     problems: list[str] = []
     if verify:
         program = context.find_root().command

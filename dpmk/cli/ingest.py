@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import dpmk
+from dpmk.cli import suggestions
 from dpmk.cli.labels import JoinColumn, JoinOn, labelling
 from dpmk.cli.options import Cluster, DryRun, Json, Overwrite, Store, Text
 from dpmk.cli.output import listed, print_result, printable, show_progress, table_lines
@@ -28,7 +28,7 @@ _CHANGES = "added", "replaced", "relabelled", "moved", "removed"
 
 def ingest(
     context: typer.Context,
-    sources: Annotated[list[str], Argument(metavar="SOURCE", help="Files and folders.")],
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files and folders.")],
     store: Store,
     cluster: Cluster,
     append: Annotated[bool, Option("--append", help="Add only what is new; resumes too.")] = False,
@@ -38,7 +38,7 @@ def ingest(
     dry_run: DryRun = False,
     overwrite: Overwrite = False,
     like: Annotated[
-        Text, Option(metavar="PATH", help="Extract as for this store or model.")
+        Text, Option(metavar="PATH", help="Make the features as this store's or model's were.")
     ] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="List bad files and go on.")] = False,
     include: Annotated[
@@ -48,7 +48,7 @@ def ingest(
         bool | None, Option("--file-in-id", help="Start each id with its file's name.")
     ] = None,
     grid_points: Annotated[
-        int | None, _images(help="SIFT on a grid of this many points.", show_default="256")
+        int | None, _images(help="SIFT at this many evenly spaced points.", show_default="256")
     ] = None,
     grid_step: Annotated[int | None, _images(help="SIFT every so many pixels.")] = None,
     keypoints: Annotated[bool | None, _images("--keypoints", help="SIFT at keypoints.")] = None,
@@ -79,28 +79,50 @@ def ingest(
     label_rule: Annotated[
         Text, _tables(metavar="max|min", help="A set's label, where its rows have different ones.")
     ] = None,
-    group_column: Annotated[Text, _tables(metavar="COLUMN", help="Its object or patient.")] = None,
+    group_column: Annotated[
+        Text, _tables(metavar="COLUMN", help="Each set's group, such as its patient.")
+    ] = None,
     feature_columns: Annotated[Text, _tables(metavar="LIST", help="Only these: x,y,5-9.")] = None,
     ignore_columns: Annotated[Text, _tables(metavar="LIST", help="Not these.")] = None,
     header: Annotated[bool | None, _tables(help="The first row names the columns.")] = None,
     delimiter: Annotated[Text, _tables(metavar="CHAR", help="Or 'tab', or 'space'.")] = None,
     decimal: Annotated[Text, _tables(metavar="CHAR", help="The decimal mark.")] = None,
     skip_lines: Annotated[int | None, _tables(help="Lines above the table.")] = None,
-    encoding: Annotated[Text, _tables(metavar="NAME", show_default="utf-8")] = None,
+    encoding: Annotated[
+        Text, _tables(metavar="NAME", help="The text's encoding.", show_default="utf-8")
+    ] = None,
     positions: Annotated[
         Text, _extras(metavar="ARRAY|COLUMNS|none", help="Each feature's x, y and perhaps z.")
     ] = None,
     feature_weights: Annotated[
         Text, _extras(metavar="ARRAY|COLUMN|none", help="How much each feature counts.")
     ] = None,
-    labels: Annotated[Text, labelling(metavar="TABLE|ARRAY", help="Take them from here.")] = None,
+    labels: Annotated[
+        Text,
+        labelling(
+            metavar="TABLE|ARRAY", help="A table with a row for each set, or an array's name."
+        ),
+    ] = None,
     join_column: JoinColumn = None,
     join_on: JoinOn = None,
-    label_pattern: Annotated[Text, labelling(metavar="REGEX", help="Find it in the name.")] = None,
-    group_pattern: Annotated[Text, labelling(metavar="REGEX", help="Such as '^[^-]+'.")] = None,
+    label_pattern: Annotated[
+        Text, labelling(metavar="REGEX", help="Find the label in a file's name.")
+    ] = None,
+    group_pattern: Annotated[
+        Text, labelling(metavar="REGEX", help="Find the group in it, as with '^[^-]+'.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a feature store from images, texts, arrays, tables or point clouds."""
+    """Make a feature store from images, texts, arrays, tables or point clouds.
+
+    Sub-folders become labels. Most files need no option, and an error names the one that is needed.
+
+    Examples:
+        dpmk ingest photos/ --store photos.zarr
+        dpmk ingest photos/ --store photos.zarr --encoder facebook/dinov2-small
+        dpmk ingest slides/ --store slides.zarr --labels outcomes.csv
+        dpmk ingest bags.csv --store bags.zarr --id-column bag --label-column y
+    """
     from dpmk.ingest.summary import advice, summarise
 
     own = {"as_json", *vars(cluster)}
@@ -133,9 +155,8 @@ def ingest(
     if dry_run:
         print_result(as_json, summary, {}, [*_listing(result.changes), *below])
         return
-    if like is None:
-        below.append(f"Next      dpmk gram --store {printable(shlex.quote(store))}")
-    print_result(as_json, summary, _fields(summary, append), below)
+    steps = [] if like else suggestions.after_ingest(written, program)
+    print_result(as_json, summary, _fields(summary, append), below, steps)
 
 
 def _listing(changes: Any) -> list[str]:

@@ -12,7 +12,11 @@ from dpmk.errors import InputError
 labelling = functools.partial(Option, rich_help_panel="Labels and groups")
 JoinColumn = Annotated[
     Text,
-    labelling(metavar="COLUMN", help="Its column to join on.", show_default="id, or the first"),
+    labelling(
+        metavar="COLUMN",
+        help="The table's column that names the sets.",
+        show_default="id, or the first",
+    ),
 ]
 JoinOn = Annotated[
     Text, labelling(metavar="id|group", help="What that column holds.", show_default="id")
@@ -27,7 +31,9 @@ def _label_table(
     group_column: Annotated[Text, labelling(metavar="COLUMN", help="Its column of groups.")] = None,
     join_column: JoinColumn = None,
     join_on: JoinOn = None,
-    encoding: Annotated[Text, labelling(help="Its text encoding.", show_default="utf-8")] = None,
+    encoding: Annotated[
+        Text, labelling(metavar="NAME", help="Its text encoding.", show_default="utf-8")
+    ] = None,
 ) -> Any:
     columns = label_column, group_column, join_column, join_on, encoding
     if labels is None:

@@ -8,6 +8,7 @@ import dpmk
 from dpmk.cli.labels import Labels
 from dpmk.cli.options import Json, Overwrite, Text
 from dpmk.cli.output import print_result, show_progress
+from dpmk.cli.suggestions import command, label_flags, unused_path
 from dpmk.errors import InputError
 
 
@@ -42,7 +43,13 @@ def learn(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Learn a metric from labels or pairs, for the --metric of index, retrieve and svm."""
+    """Learn from labels or pairs which differences matter.
+
+    The result is a metric, for the --metric of index, retrieve, map and svm.
+
+    Examples:
+        dpmk learn --gram photos.gram.zarr --out photos.metric --holdout 0.3
+    """
     options = dict(locals())  # each is named as in `learn_metric`
     del options["as_json"]
     if labels and pairs:
@@ -60,7 +67,14 @@ def learn(
         "Validation": _change(facts, "validation"),
         "Held out": _change(facts, "held_out"),
     }
-    print_result(as_json, {"out": metric.location, **facts}, fields)
+    steps = []
+    if facts["learned"] and holdout and not pairs:
+        scoring = command("retrieve", gram=gram, metric=out, **label_flags(labels))
+        steps.append((scoring, "score the sets that it has not seen"))
+    if facts["learned"]:
+        store, index = dpmk.open_gram(gram).store_location, unused_path(out, "index.zarr")
+        steps.append((command("index", store=store, metric=out, out=index), "search by it"))
+    print_result(as_json, {"out": metric.location, **facts}, fields, steps=steps)
 
 
 def _change(facts: dict[str, Any], name: str) -> Text:

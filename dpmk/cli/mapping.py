@@ -11,6 +11,7 @@ from dpmk.cli import reports
 from dpmk.cli.labels import Labels
 from dpmk.cli.options import Images, Json, Metric, Text
 from dpmk.cli.output import print_result, show_progress
+from dpmk.cli.suggestions import again_with, unused_path
 
 
 def map_collection(
@@ -23,8 +24,8 @@ def map_collection(
         Option(
             "--colour-by",
             "--color-by",
-            metavar="WHAT",
-            help="label or cluster.",
+            metavar="label|cluster",
+            help="What the colours show.",
             show_default="label, if there is one",
         ),
     ] = None,
@@ -37,7 +38,13 @@ def map_collection(
     seed: Annotated[int, Option(help="Another seed gives another layout.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Place the sets on a plane, with similar ones close together, and find their clusters."""
+    """Draw a map of a collection, and find its clusters.
+
+    Similar sets lie close together.
+
+    Examples:
+        dpmk map --gram photos.gram.zarr --plot map.png --out places.csv
+    """
     from dpmk.evaluate.plots.map import colours_by_label
     from dpmk.labels.joining import labels_for
     from dpmk.storage.results.gram import open_result
@@ -80,7 +87,9 @@ def _report(found: Any, out: Text, plot: Text, as_json: bool) -> None:
     }
     header = ["Cluster", "Sets", "Middle set", "Commonest label"][: 3 + (found.labels is not None)]
     rows = [row[: len(header)] for row in _clusters(found, n_clusters)]
-    print_result(as_json, data, fields, reports.class_table(header, rows, "<><<"[: len(header)]))
+    steps = [] if plot else again_with("draw it", plot=unused_path("map", "png"))
+    table = reports.class_table(header, rows, "<><<"[: len(header)])
+    print_result(as_json, data, fields, table, steps)
 
 
 def _clusters(found: Any, n_clusters: int) -> Iterator[list[Any]]:

@@ -10,6 +10,7 @@ import dpmk
 from dpmk.cli import reports
 from dpmk.cli.options import Images, Json, Text
 from dpmk.cli.output import print_result, table_lines
+from dpmk.cli.suggestions import again_with, unused_path
 from dpmk.errors import InputError
 
 _PAIRS_SHOWN = 10
@@ -17,7 +18,7 @@ _PAIRS_SHOWN = 10
 
 def match(
     first: Annotated[str, Argument(metavar="A", help="A set's id in the store, or a file.")],
-    second: Annotated[str, Argument(metavar="B", help="Likewise.")],
+    second: Annotated[str, Argument(metavar="B", help="The other set's id, or a file.")],
     store: Annotated[Text, Option(metavar="PATH", help="The store that has these ids.")] = None,
     exact: Annotated[
         bool, Option("--exact", help="Find the very best matching of large sets too. It is slow.")
@@ -27,8 +28,15 @@ def match(
     images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Pair off the features of two sets so that the total distance is least."""
-    from dpmk.evaluate.spreadsheet import write_csv
+    """Show which features of two sets belong together.
+
+    Each feature of the smaller set gets its own partner, so that the total distance is least.
+
+    Examples:
+        dpmk match --store photos.zarr cat/1.jpg cat/2.jpg --plot pairs.png
+        dpmk match left.npy right.npy --out pairs.csv
+    """
+    from dpmk.storage.spreadsheet import write_csv
 
     opened = dpmk.open_store(store) if store else None
     (a, of_a), (b, of_b) = (_find(name, opened) for name in (first, second))
@@ -44,9 +52,10 @@ def match(
         data, fields = _summary(matching, names, (len(a), len(b)))
         data |= {"out": out, "plot": drawn}
         data |= {} if out else {"pairs": matching.pairs, "distances": matching.distances}
-        print_result(
-            as_json, data, fields | {"Table": out, "Plot": drawn}, _closest(header, columns)
-        )
+        can_draw = not plot and "x_a" in header and "x_b" in header
+        steps = again_with("draw the pairs", plot=unused_path("pairs", "png")) if can_draw else []
+        fields |= {"Table": out, "Plot": drawn}
+        print_result(as_json, data, fields, _closest(header, columns), steps)
 
 
 def _find(name: str, store: Any) -> tuple[Any, Any]:
@@ -67,8 +76,7 @@ def _find(name: str, store: Any) -> tuple[Any, Any]:
 
 
 def _table(a: Any, b: Any, matching: Any) -> tuple[list[str], list[Any]]:
-    pairs, distances = matching
-    columns = {"row_a": pairs[:, 0], "row_b": pairs[:, 1], "distance": distances}
+    columns = matching.table()
     for side, own in {"a": a, "b": b}.items():
         if (positions := getattr(own, "positions", None)) is not None:
             places = positions[columns[f"row_{side}"]].T

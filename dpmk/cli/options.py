@@ -34,7 +34,7 @@ Rerank = Annotated[
     Text,
     Option(
         metavar="MEASURE",
-        help="matching or maxsim: order the kernel's candidates by that exact measure.",
+        help="Put the neighbours in order by an exact measure: matching or maxsim.",
     ),
 ]
 Features = Annotated[
@@ -42,9 +42,10 @@ Features = Annotated[
     Option(metavar="STORE", help="For --rerank, where the searched sets' store is now."),
 ]
 
+_FIRST = {"store", "gram", "kernel"}  # in --help
 _SUIT_ANY_KERNEL = {"seed", "max_features", "use_positions", "mass", "rarity", "pooling"}
 
-_kernel = functools.partial(Option, rich_help_panel="Kernel")
+_kernel = functools.partial(Option, rich_help_panel="Details of the kernel (rarely needed)")
 _cluster = functools.partial(Option, rich_help_panel="Cluster")
 
 
@@ -78,6 +79,7 @@ def expand_groups(command: Callable) -> Callable:
 
     grouped = [option for _, options in groups.values() for option in options.values()]
     every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *grouped)]
+    every.sort(key=lambda p: (p.name == "as_json") - (p.name in _FIRST))
     expanded.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
     expanded.__annotations__ = {p.name: p.annotation for p in every}
     return expanded
@@ -86,10 +88,11 @@ def expand_groups(command: Callable) -> Callable:
 def _kernel_parameters(
     kernel: Annotated[
         Text,
-        _kernel(
+        Option(
             metavar="NAME",
-            help="auto, dapmk, pmk, vocabulary or spatial. auto needs no tuning. Without this, "
-            "gram uses dapmk, index uses auto, and svm chooses.",
+            help="How sets are compared. auto is the best on most data and needs no tuning. dapmk "
+            "is the fastest. pmk, vocabulary and spatial are the other published kernels.",
+            show_default="dapmk for gram, auto for index, and svm chooses",
         ),
     ] = None,
     n_components: Annotated[
@@ -121,7 +124,7 @@ def _kernel_parameters(
     ] = None,
     weights: Annotated[
         Text,
-        _kernel(metavar="W0,W1,...", help="One for each level.", show_default="1,0.5,0.25,..."),
+        _kernel(metavar="W0,W1,...", help="One for each level.", show_default="1, 0.5 and so on"),
     ] = None,
     normalize: Annotated[
         bool | None,
@@ -164,7 +167,9 @@ def _kernel_parameters(
         int | None, _kernel(help="Use a seeded sample of this many features of a larger set.")
     ] = None,
     seed: Annotated[int | None, _kernel(help="Seed of all sampling.", show_default="0")] = None,
-    grids: Annotated[Text, _kernel(metavar="GRAM", help="Use this earlier run's grids.")] = None,
+    grids: Annotated[
+        Text, _kernel(metavar="GRAM", help="Reuse the fitted kernel of this earlier result.")
+    ] = None,
 ) -> "KernelFlags":
     options = dict(locals())  # each is named as in the kernels' parameters
     given = {name: value for name, value in options.items() if value is not None}
@@ -224,7 +229,7 @@ def _cluster_settings(
         Text, _cluster(metavar="ADDRESS", help="Run on this Dask scheduler.")
     ] = None,
     scheduler_file: Annotated[
-        Path | None, _cluster(help="Run on the scheduler that wrote this file.")
+        Path | None, _cluster(metavar="FILE", help="Run on the scheduler that wrote this file.")
     ] = None,
     workers: Annotated[
         int | None, _cluster(help="Run here, on this many cores.", show_default="all")

@@ -5,10 +5,10 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
-from dpmk.progress import Progress
+from dpmk.progress import Bars, Progress, is_watched
 from dpmk.units import duration
 
 SECONDS_BETWEEN_LINES = 10
@@ -16,15 +16,31 @@ _NAMES_SHOWN = 3
 
 
 def print_result(
-    as_json: bool, data: Mapping[str, Any], fields: Mapping[str, Any], below: Iterable[str] = ()
+    as_json: bool,
+    data: Mapping[str, Any],
+    fields: Mapping[str, Any],
+    below: Iterable[str] = (),
+    steps: Sequence[tuple[str, str]] = (),
 ) -> None:
-    """Print `data` as JSON, or else the `fields` that are not None and then the lines `below`."""
+    """Print `data` as JSON, or else the `fields` that are not None and then the lines `below`.
+
+    `steps` are the commands to suggest next, each with what it is for.
+    """
     if as_json:
-        print_json(data)
+        print_json({**data, "next": [command for command, _ in steps]} if steps else data)
         return
     shown = [(name, value) for name, value in fields.items() if value is not None]
-    for line in (*table_lines(shown, "<<"), *below):
+    for line in (*table_lines(shown, "<<"), *below, *[""] * bool(steps)):
         print(line)
+    for number, (command, purpose) in enumerate(steps):
+        print(f"{'' if number else 'Next':<4}  {printable(command)}  # {printable(purpose)}")
+
+
+def print_note(text: str) -> None:
+    if tqdm := sys.modules.get("tqdm"):  # which keeps its bars below the note
+        tqdm.tqdm.write(text, sys.stderr)
+    else:
+        print(text, file=sys.stderr, flush=True)
 
 
 def listed(names: Sequence[Any]) -> str:
@@ -72,28 +88,11 @@ def table_lines(rows: Iterable[Sequence[Any]], align: str) -> Iterator[str]:
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     """Bars with the time left on a terminal, and plain lines elsewhere."""
-    if not sys.stderr.isatty():
+    if not is_watched():
         yield _PlainLines()
         return
-    from rich import progress as rich
-    from rich.console import Console
-
-    stages: dict[str, rich.TaskID] = {}
-    with rich.Progress(
-        rich.TextColumn("{task.description:<10}", markup=False),
-        rich.BarColumn(),
-        rich.MofNCompleteColumn(),
-        rich.TimeRemainingColumn(elapsed_when_finished=True),
-        console=Console(stderr=True),
-        redirect_stdout=False,
-    ) as bars:
-
-        def update(stage: str, done: int, total: int) -> None:
-            if stage not in stages:
-                stages[stage] = bars.add_task(stage, total=total, completed=done)
-            bars.update(stages[stage], completed=done, total=total)
-
-        yield update
+    with closing(Bars()) as bars:
+        yield bars
 
 
 class _PlainLines:

@@ -10,6 +10,7 @@ from dpmk.cli import reports
 from dpmk.cli.labels import Labels
 from dpmk.cli.options import Cluster, Files, Json, Model, NewStore, Text, Texts, files_or_store
 from dpmk.cli.output import print_result, show_progress
+from dpmk.cli.suggestions import Step, after_predicting
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,14 @@ def predict(
     roc: reports.Roc = None,
     as_json: Json = False,
 ) -> None:
-    """Score new sets with a saved model. Where they have labels, also measure how well it did."""
+    """Predict new sets with a saved model.
+
+    Where they have labels, it also measures how well the model did.
+
+    Examples:
+        dpmk predict --model photos.model new-photos/ --out predictions.csv
+        dpmk predict --model slides.model --store new-slides.zarr --roc roc.png
+    """
     given, opened = files_or_store(files, store, text), dpmk.open_model(model)
     with show_progress() as progress:
         sets = opened.open_sets(given, progress)
@@ -39,17 +47,20 @@ def predict(
         predictions.to_csv()
     outputs = {"out": out, "group_out": group_out, "plot": plot, "roc": roc}
     with reports.writing_files(predictions, outputs):
-        _report(predictions, outputs, is_table_shown=not out and not as_json, as_json=as_json)
+        steps = after_predicting(model, predictions, store)
+        _report(predictions, outputs, steps, as_json)
 
 
-def _report(predictions: Any, files: dict[str, Text], is_table_shown: bool, as_json: bool) -> None:
+def _report(predictions: Any, files: dict[str, Text], steps: list[Step], as_json: bool) -> None:
     fields, scores = _fields(predictions), reports.prediction_scores(predictions)
-    if is_table_shown:  # on standard output, which must hold nothing else
+    if not files["out"] and not as_json:  # standard output holds the table, and nothing else
         for line in (*(f"{name}: {value}" for name, value in fields.items()), *scores[1:]):
             log.info(line)
         return
     below = [*scores, *reports.class_accuracies(predictions.measures)]
-    print_result(as_json, _data(predictions, files), fields | reports.file_fields(files), below)
+    print_result(
+        as_json, _data(predictions, files), fields | reports.file_fields(files), below, steps
+    )
 
 
 def _fields(predictions: Any) -> dict[str, Text]:

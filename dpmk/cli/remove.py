@@ -2,21 +2,25 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import dpmk
 from dpmk.cli.options import DryRun, Json, Store
 from dpmk.cli.output import listed, print_result, show_progress
+from dpmk.cli.suggestions import updates_of
 
-_NEXT = (
-    "Next     Run dpmk gram and dpmk index again to take them out of those results. Models and",
-    "         metrics must be made again, and grids are chosen again only with --overwrite.",
+_NOTE = (
+    "Note     Results lose these sets when their job is run again. Models and metrics",
+    "         must be made anew, and a kernel is fitted anew only with --overwrite.",
 )
 
 
 def remove(
+    context: Context,
     store: Store,
-    ids: Annotated[list[str] | None, Argument(metavar="ID", help="The sets to remove.")] = None,
+    ids: Annotated[
+        list[str] | None, Argument(metavar="[ID]...", help="The sets to remove.")
+    ] = None,
     groups: Annotated[
         list[str] | None,
         Option("--group", metavar="GROUP", help="All sets of this group. Repeat it."),
@@ -24,7 +28,12 @@ def remove(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Delete sets from a feature store, by id or by group."""
+    """Delete sets from a feature store, by id or by group.
+
+    Examples:
+        dpmk remove --store photos.zarr cat/1.jpg cat/2.jpg
+        dpmk remove --store slides.zarr --group patient-17 --dry-run
+    """
     from dpmk.ingest.removing import choose_sets
 
     opened = dpmk.open_store(store)
@@ -39,6 +48,6 @@ def remove(
         "To remove" if dry_run else "Removed": listed(chosen),
         "Left": f"{n_left:,}",
     }
-    print_result(
-        as_json, data | {"n_sets": n_left, "dry_run": dry_run}, fields, _NEXT * (not dry_run)
-    )
+    steps = [] if dry_run else updates_of(opened, context.find_root().command)
+    data |= {"n_sets": n_left, "dry_run": dry_run}
+    print_result(as_json, data, fields, _NOTE * (not dry_run), steps)

@@ -33,7 +33,7 @@ def check_outputs(
 ) -> None:
     """Refuse, before the work, a table or a plot that would harm an input or another output."""
     from dpmk.evaluate.plots.figures import check_plot_destination
-    from dpmk.evaluate.spreadsheet import check_destination
+    from dpmk.storage.spreadsheet import check_destination
 
     paths = [os.path.realpath(path) for path in (model, *tables, *plots) if path is not None]
     if len(set(paths)) < len(paths):

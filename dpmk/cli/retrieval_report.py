@@ -1,15 +1,12 @@
 """How `dpmk retrieve` shows its scores."""
 
-import os
-import shlex
 from collections.abc import Iterator, Mapping
-from itertools import count
-from pathlib import PurePath
 from typing import Any
 
 from dpmk.cli import reports
 from dpmk.cli.options import Text
 from dpmk.cli.output import print_result, printable, table_lines
+from dpmk.cli.suggestions import again_with, command, unused_path
 
 _ONLY_IN_PYTHON = ("average_precision", "baseline_curve")
 
@@ -31,7 +28,9 @@ def print_scores(
     fields = _protocol(first) | {title: files[name] for title, name in written.items()}
     if len(scores) == 1:
         below = [*_score_table(first), *_verdict(every[0], "the kernel"), *_by_class(first)]
-        print_result(as_json, data, _counts(first) | fields, below)
+        can_expand = results[0].is_square and not (first.depth or first.expand or data["advice"])
+        steps = again_with("let neighbours join each query", expand=True) if can_expand else []
+        print_result(as_json, data, _counts(first) | fields, below, steps)
     else:
         print_result(as_json, data | {"results": every}, fields, _comparison(scores, every))
 
@@ -61,21 +60,17 @@ def _protocol(scores: Any) -> dict[str, Text]:
 
 
 def _score_table(scores: Any) -> list[str]:
+    from dpmk.evaluate.retrieval.scoring import by_name
+
     depth = f", to rank {scores.depth}" if scores.depth else ""
     titles = {"map": f"Mean average precision{depth}"}
-    titles |= {str(k): f"Precision at {k}" for k in scores.precision_at}
+    titles |= {f"precision_at_{k}": f"Precision at {k}" for k in scores.precision_at}
     styles = {name: (title, ".3f") for name, title in titles.items()}
     columns = vars(scores), scores.interval, scores.baseline, scores.chance
-    lines = reports.score_table(styles, *map(_flat, columns))
+    lines = reports.score_table(styles, *map(by_name, columns))
     if 0 < scores.n_baseline_queries < scores.n_queries:
         lines.append(f"Mean pooling had a random sample of {scores.n_baseline_queries:,} queries.")
     return lines
-
-
-def _flat(measures: Mapping[str, Any] | None) -> dict[str, Any]:
-    if measures is None:
-        return {}
-    return {"map": measures["map"]} | {str(k): at for k, at in measures["precision_at"].items()}
 
 
 def _verdict(data: Mapping[str, Any], name: str) -> Iterator[str]:
@@ -92,21 +87,14 @@ def _advice(result: Any) -> Text:
     if result.plan.parameters["kind"] == "auto":
         return None
     source = result if result.is_square else result.reference()
-    out = _unused_path(source, "auto")
-    commands = [["--store", str(source.store_location), "--kernel", "auto", "--out", out]]
-    if not result.is_square:
-        queries = ["--store", str(result.store_location), "--against", out]
-        commands.append([*queries, "--out", _unused_path(result, "against-auto")])
-    for command, one in zip(commands, (source, result), strict=False):
-        command += ["--top-k", str(one.plan.top_k)] if one.plan.top_k else []
-    return " && ".join(shlex.join(["dpmk", "gram", *command]) for command in commands)
-
-
-def _unused_path(result: Any, word: str) -> str:
-    """In the current folder, as the result's own may be remote or read-only."""
-    stem = PurePath(result.header["store"]).stem
-    paths = (f"{stem}.{word}{n if n > 1 else ''}.{result.plan.kind}.zarr" for n in count(1))
-    return next(path for path in paths if not os.path.lexists(path))
+    out = unused_path(source.header["store"], f"auto.{source.plan.kind}.zarr")
+    flags = {"store": source.store_location, "kernel": "auto", "out": out}
+    first = command("gram", **flags, top_k=source.plan.top_k)
+    if result.is_square:
+        return first
+    flags = {"store": result.store_location, "against": out}
+    flags["out"] = unused_path(result.header["store"], f"against-auto.{result.plan.kind}.zarr")
+    return f"{first} && {command('gram', **flags, top_k=result.plan.top_k)}"
 
 
 def _by_class(scores: Any) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import dpmk
-from dpmk.cli import reports
+from dpmk.cli import reports, suggestions
 from dpmk.cli.labels import Labels
 from dpmk.cli.options import Images, Json, Metric, Text
 from dpmk.cli.output import print_result, show_progress, table_lines
@@ -26,7 +26,10 @@ def retrieve(
     k: Annotated[
         int,
         Option(
-            "--top", metavar="K", help="How many neighbours to list, and to score precision at."
+            "--top",
+            "--top-k",
+            metavar="K",
+            help="How many neighbours to list, and to score precision at.",
         ),
     ] = 10,
     out: Annotated[
@@ -55,7 +58,15 @@ def retrieve(
     metric: Metric = None,
     as_json: Json = False,
 ) -> None:
-    """List a set's neighbours or, with labels, score every set as a query."""
+    """List neighbours, or score how often they share a label.
+
+    With --query it lists one set's neighbours. Without, every labelled set is a query, and the
+    scores stand beside those of mean pooling and of chance.
+
+    Examples:
+        dpmk retrieve --gram photos.gram.zarr --query cat/1.jpg --plot found.png
+        dpmk retrieve --gram photos.gram.zarr --plot curves.png
+    """
     from dpmk.storage.results.gram import open_result
 
     if len(gram) > 1 and (query is not None or out or matrix_plot):
@@ -105,7 +116,12 @@ def _score(results: list[Any], top: int, is_wanted: bool, **options: Any) -> lis
 
 
 def _print_neighbours(ranking: Any, files: dict[str, Text], as_json: bool) -> None:
-    found = [record[1:5] for record in ranking.records()]
+    from dpmk.columns import is_missing
+
+    columns = ranking.table()
+    labels = columns["label"].tolist() if "label" in columns else [None] * len(columns["id"])
+    labels = [None if is_missing(label) else label for label in labels]
+    found = list(zip(columns["rank"], columns["id"], columns["score"], labels, strict=True))
     neighbours = [dict(zip(("rank", "id", "score", "label"), row, strict=True)) for row in found]
     n_shown = 3 if ranking.column_labels is None else 4
     rows = [
@@ -114,4 +130,4 @@ def _print_neighbours(ranking: Any, files: dict[str, Text], as_json: bool) -> No
     ]
     table = table_lines([("Rank", "Score", "Id", "Label")[:n_shown], *rows], ">><<"[:n_shown])
     data = {"query": ranking.query_ids[0], "neighbours": neighbours, **files}
-    print_result(as_json, data, {}, table)
+    print_result(as_json, data, {}, table, suggestions.after_ranking(ranking, files["plot"]))

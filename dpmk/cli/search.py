@@ -3,13 +3,12 @@
 import itertools
 import logging
 import time
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Option
 
 import dpmk
-from dpmk.cli import reports
+from dpmk.cli import reports, suggestions
 from dpmk.cli.options import (
     Cluster,
     Features,
@@ -56,17 +55,24 @@ def index(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Index a store for `dpmk search`. Run it again to resume or update it."""
+    """Make an index of a store, for searching.
+
+    Run it again to resume it, or to update it after the store has changed.
+
+    Examples:
+        dpmk index --store photos.zarr
+        dpmk index --store more.zarr --out photos.index.zarr --append
+    """
     started = time.perf_counter()
     options: dict[str, Any] = {"n_bits": n_bits, "append": append, "overwrite": overwrite}
     with show_progress() as progress:
         built = dpmk.build_index(
             store, out, kernel.request("auto"), cluster, metric=metric, progress=progress, **options
         )
-    _print_index(built, time.perf_counter() - started, as_json)
+    _print_index(built, store, time.perf_counter() - started, as_json)
 
 
-def _print_index(index: Any, seconds: float, as_json: bool) -> None:
+def _print_index(index: Any, store: str, seconds: float, as_json: bool) -> None:
     measured = index.calibration
     count = measured and measured.default_candidates()
     recall = measured and measured.recall_at(count)
@@ -84,7 +90,8 @@ def _print_index(index: Any, seconds: float, as_json: bool) -> None:
         "Hashing": f"{index.n_bits:,} bits; {quality}" if index.n_bits else "none",
         "Time": duration(seconds),
     }
-    print_result(as_json, {"out": index.location, **sizes, **hashing, "seconds": seconds}, fields)
+    data = {"out": index.location, **sizes, **hashing, "seconds": seconds}
+    print_result(as_json, data, fields, steps=suggestions.after_index(index, store))
 
 
 def search(
@@ -92,7 +99,9 @@ def search(
     files: Files = None,
     store: NewStore = None,
     text: Texts = None,
-    top: Annotated[int, Option(metavar="K", help="Neighbours for each query.")] = 10,
+    top: Annotated[
+        int, Option("--top-k", "--top", metavar="K", help="Neighbours for each query.")
+    ] = 10,
     method: Annotated[
         str, Option(metavar="auto|exact|hash", help="auto hashes if that is faster and accurate.")
     ] = "auto",
@@ -115,7 +124,14 @@ def search(
     workers: Annotated[int | None, Option(help="Cores to use.", show_default="all")] = None,
     as_json: Json = False,
 ) -> None:
-    """Find each query's most similar sets in an index, or the sets that contain a short query."""
+    """Find the sets that are most like a file or a text.
+
+    A short query, such as a crop or a few words, finds the sets that contain it.
+
+    Examples:
+        dpmk search --index photos.index.zarr query.jpg --plot found.png
+        dpmk search --index posts.index.zarr --text "a flat tyre" --rerank maxsim
+    """
     from dpmk.evaluate.plots.contact_sheet import check_sheet_size
 
     if features and not rerank:
@@ -139,11 +155,14 @@ def search(
         )
     seconds = time.perf_counter() - started
     with reports.plotting(plot, lambda: dpmk.plot_neighbours(found, plot, images)) as drawn:
-        _report(opened, found, out, drawn, seconds, as_json)
+        steps = [] if rerank or method == "hash" else suggestions.after_search(opened, sets.sizes)
+        _report(opened, found, {"out": out, "plot": drawn}, seconds, steps, as_json)
 
 
-def _report(index: Any, found: Any, out: Text, plot: Text, seconds: float, as_json: bool) -> None:
-    ids = found.queries.ids.tolist()
+def _report(
+    index: Any, found: Any, files: dict[str, Text], seconds: float, steps: list, as_json: bool
+) -> None:
+    ids, out, plot = found.queries.ids.tolist(), files["out"], files["plot"]
     if n_seen := int(found.seen.sum()):
         log.info(f"The metric saw the labels of {n_seen:,} queries; they flatter it.")
     lists = {"ids": index.ids[found.positions], "positions": found.positions}
@@ -157,7 +176,7 @@ def _report(index: Any, found: Any, out: Text, plot: Text, seconds: float, as_js
     data = {"method": found.method, "candidates": found.candidates, "recall": found.recall}
     data |= {"rerank": found.rerank, "n_queries": len(ids), "plot": plot, "seconds": seconds}
     if out:
-        _write_table(out, results, has_labels="labels" in lists)
+        found.to_csv(out)
         data["out"] = out
     elif as_json:
         data["results"] = list(results)
@@ -166,7 +185,7 @@ def _report(index: Any, found: Any, out: Text, plot: Text, seconds: float, as_js
             _print_neighbours(result)
     fields = {"Method": _method(found, len(index)), "Scores": _SCORES.get(found.rerank)}
     fields |= {"Queries": f"{len(ids):,}", "Neighbours": out, "Plot": plot}
-    print_result(as_json, data, fields)
+    print_result(as_json, data, fields, steps=steps)
 
 
 def _method(found: Any, n_sets: int) -> str:
@@ -178,22 +197,10 @@ def _method(found: Any, n_sets: int) -> str:
     return f"hash, reranking {found.candidates:,} of {n_sets:,} sets; recall {recall}"
 
 
-def _ranked(result: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
-    """The rank, id, score and, if the index has labels, label of each of a query's neighbours."""
-    columns = [result[name] for name in ("ids", "scores", "labels") if name in result]
-    return zip(itertools.count(1), *columns)
-
-
 def _print_neighbours(result: dict[str, Any]) -> None:
+    columns = [result[name] for name in ("ids", "scores", "labels") if name in result]
     rows = [
         (f"{rank:>4}", f"{score:.4f}", set_id, label[0] if label else "")
-        for rank, set_id, score, *label in _ranked(result)
+        for rank, set_id, score, *label in zip(itertools.count(1), *columns)
     ]
     print(printable(result["query"]), *table_lines(rows, "><<<"), sep="\n", end="\n\n")
-
-
-def _write_table(out: str, results: Iterator[dict[str, Any]], has_labels: bool) -> None:
-    from dpmk.evaluate.spreadsheet import write_csv
-
-    header = ["query", "rank", "id", "score", *(["label"] if has_labels else [])]
-    write_csv(out, header, ((one["query"], *row) for one in results for row in _ranked(one)))

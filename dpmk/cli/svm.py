@@ -1,13 +1,12 @@
 """`dpmk svm`: cross-validation, and a model to keep."""
 
 import functools
-import shlex
 from typing import Annotated, Any
 
 from typer import Option
 
 import dpmk
-from dpmk.cli import reports
+from dpmk.cli import reports, suggestions
 from dpmk.cli.labels import Labels
 from dpmk.cli.options import Cluster, Json, Kernel, Metric, Overwrite, Text
 from dpmk.cli.output import show_progress
@@ -44,11 +43,21 @@ def svm(
         Text, Option(metavar="FILE", help="The confusion matrix, or a regression's scatter.")
     ] = None,
     task: Annotated[
-        Text, _machine(metavar="classification|regression", show_default="by the labels")
+        Text,
+        _machine(
+            metavar="NAME", help="classification or regression.", show_default="by the labels"
+        ),
     ] = None,
     cost: Annotated[
         float | None,
-        _machine("--C", "-C", "--c", help="Cost of an error.", show_default="chosen in each fold"),
+        _machine(
+            "-C",
+            "--C",
+            "--c",
+            metavar="COST",
+            help="The cost of an error.",
+            show_default="chosen in each fold",
+        ),
     ] = None,
     class_weight: Annotated[
         Text, _machine(metavar="balanced|CLASS=W,...", help="Weigh the classes' errors.")
@@ -75,7 +84,15 @@ def svm(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Cross-validate a support vector machine beside mean pooling, and save it as a model."""
+    """Learn to predict the sets' labels, and measure how well.
+
+    It cross-validates a support vector machine, beside mean pooling and chance. With --store it
+    chooses the kernel itself, so --kernel is rarely needed. Labels may be classes or a quantity.
+
+    Examples:
+        dpmk svm --store slides.zarr --model slides.model --roc roc.png
+        dpmk svm --gram photos.gram.zarr --labels kinds.csv --plot confusion.png
+    """
     sources = _open_sources(gram, store, cluster)
     inputs = [*sources, labels, metric]
     reports.check_outputs([out, group_out], [plot, roc], inputs=inputs, model=model)
@@ -90,7 +107,6 @@ def svm(
         "kernel": None if is_open else kernel.request("auto"),
         "max_features": kernel.options.get("max_features") if is_open else None,
         "client": cluster,
-        "metric": metric,
         "seed": kernel.options.get("seed", 0),
     }
     split: dict[str, Any] = {
@@ -101,7 +117,16 @@ def svm(
         "split_column": split_column,
     }
     files = {"model": model, "out": out, "group_out": group_out, "plot": plot, "roc": roc}
-    validating = out, group_out, plot, roc, leave_one_group_out, train_per_class, split_column
+    validating = (
+        out,
+        group_out,
+        plot,
+        roc,
+        leave_one_group_out,
+        train_per_class,
+        split_column,
+        metric,
+    )
     if folds == 0 and (not model or any(validating) or repeats != 1):
         raise InputError("--folds 0 only trains. Give --model, and no option of the validation.")
     source = sources if gram else sources[0]
@@ -110,31 +135,35 @@ def svm(
             validation, trained = None, dpmk.train_svm(source, labels, progress=progress, **options)
         else:
             validation = dpmk.cross_validate_svm(
-                source, labels, progress=progress, refit=bool(model), **split, **options
+                source,
+                labels,
+                progress=progress,
+                metric=metric,
+                refit=bool(model),
+                **split,
+                **options,
             )
             trained = validation.model  # type: ignore[assignment]
     if model:
         trained.save(model, overwrite)
+    features = store or sources[0].store_location
+    steps = suggestions.after_training(model, validation, features) if model else []
     if not validation:
-        print_training(None, trained, files, None, as_json)
+        print_training(None, trained, files, None, steps, as_json)
         return
     advice = None
     if validation.pooling_wins and (gram or not is_open):
-        kept = {"task": task, "class_weight": class_weight, "seed": options["seed"]} | split
-        advice = _choosing_command(store or str(sources[0].store_location), labels, kept)
+        kept = {"task": task, "class_weight": class_weight, "seed": options["seed"] or None}
+        kept |= split | {"repeats": None if repeats == 1 else repeats}
+        advice = suggestions.command(
+            "svm", store=features, **suggestions.label_flags(labels) | kept
+        )
+    elif not model and not metric:
+        steps = suggestions.again_with(
+            "keep a model", model=suggestions.unused_path(features, "model")
+        )
     with reports.writing_files(validation.predictions, files, validation.baseline_predictions):
-        print_training(validation, trained, files, advice, as_json)
-
-
-def _choosing_command(store: str, labels: Any, options: dict[str, Any]) -> str:
-    """The same validation, with the kernel left to be chosen. Pooling is among the candidates."""
-    given = vars(labels) if labels else {}
-    table = {"labels" if name == "path" else name: value for name, value in given.items()}
-    words = ["dpmk", "svm", "--store", store]
-    for name, value in (table | options).items():
-        if value and (name, value) != ("repeats", 1):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)
+        print_training(validation, trained, files, advice, steps, as_json)
 
 
 def _open_sources(grams: list[str] | None, store: Text, cluster: Cluster) -> list[Any]:

@@ -12,7 +12,7 @@ _FACTS = ("baseline", "chosen", "pooling_wins")
 
 
 def print_training(
-    validation: Any, model: Any, files: dict[str, Text], advice: Text, as_json: bool
+    validation: Any, model: Any, files: dict[str, Text], advice: Text, steps: list, as_json: bool
 ) -> None:
     data: dict[str, Any] = {"accuracy": None}
     fields, below = {}, []
@@ -27,7 +27,7 @@ def print_training(
             f"{len(model.support_ids):,} {'landmarks' if model.landmarks else 'support vectors'}"
         )
         fields["Model"] = f"{files['model']} ({model.chosen}; {support}; C = {model.C:g})"
-    print_result(as_json, data | files, fields | reports.file_fields(files), below)
+    print_result(as_json, data | files, fields | reports.file_fields(files), below, steps)
 
 
 def _data(validation: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What all the estimators that take sets share."""
 
 import numbers
+import os
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 
 from dpmk.errors import InputError
+from dpmk.progress import as_progress
+from dpmk.pyramid.sets import Sets, as_sets
 
 
 class SetEstimator(BaseEstimator):
-    """`X` is a list of (m, d) arrays, an (n, m, d) array or a store."""
+    """`X` is a list of (m, d) arrays, an (n, m, d) array, a store, or a path to one or to files."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -23,6 +26,15 @@ class SetEstimator(BaseEstimator):
 
 class SetTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SetEstimator):
     pass
+
+
+def sets_of(X: Any) -> Sets:
+    items = X if isinstance(X, list | tuple) and X else [X]
+    if not isinstance(items[0], str | os.PathLike):
+        return as_sets(X)
+    from dpmk.ingest.queries import open_sets  # which loads Zarr
+
+    return open_sets(X, None, progress=as_progress(True))
 
 
 def seed_of(estimator: Any) -> Any:

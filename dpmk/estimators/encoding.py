@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from dpmk.blocks import offsets_of
 from dpmk.errors import InputError
-from dpmk.estimators.base import SetTransformer, n_threads_of
+from dpmk.estimators.base import SetTransformer, n_threads_of, sets_of
+from dpmk.progress import as_progress
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.matching.matrix import sign_sets
 from dpmk.pyramid.native.jit import compiled, read_only
-from dpmk.pyramid.sets import Sets, as_sets
+from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.by_set import check_encodable, encoding_heights, split
 from dpmk.pyramid.signing.signatures import SET_BITS, Signatures, level_totals
 
@@ -54,16 +55,16 @@ class PyramidEncoder(SetTransformer):
     dtype: Any = np.float64
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit(as_sets(X))
+        self._fit(sets_of(X))
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> sparse.csr_array:
-        return self._encode(self._fit(as_sets(X)))
+        return self._encode(self._fit(sets_of(X)))
 
     def transform(self, X: Any) -> sparse.csr_array:
         """One row for each set."""
         check_is_fitted(self)
-        return self._encode(self._sign(as_sets(X)))
+        return self._encode(self._sign(sets_of(X)))
 
     def _fit(self, sets: Sets) -> list[Signatures]:
         if self.dtype not in (np.float32, np.float64, "float32", "float64"):
@@ -83,7 +84,7 @@ class PyramidEncoder(SetTransformer):
     def _sign(self, sets: Sets) -> list[Signatures]:
         # Nearly every feature has a mass of at least 1, so this refuses early what it can.
         _check_size(int(self.grids_.capped_sizes(sets.sizes).sum()) * (self.grids_.n_segments + 1))
-        return sign_sets(self.grids_, sets, n_threads_of(self.kernel))
+        return sign_sets(self.grids_, sets, n_threads_of(self.kernel), as_progress(True))
 
     def _encode(self, parts: Sequence[Signatures]) -> sparse.csr_array:
         grids, n_columns = self.grids_, self._n_features_out

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dpmk.errors import InputError
-from dpmk.estimators.base import SetTransformer, n_threads_of, seed_of
+from dpmk.estimators.base import SetTransformer, n_threads_of, seed_of, sets_of
+from dpmk.progress import Progress, as_progress
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.parameters import KernelParameters
 from dpmk.pyramid.grids.uniform import DAPMKParameters, PMKParameters
 from dpmk.pyramid.matching.matrix import Columns, sign_sets
-from dpmk.pyramid.sets import as_sets
 
 _PYRAMID_COUNTS = ("n_projections", "n_shifts", "n_trees", "n_vocabularies")
 
@@ -47,9 +47,12 @@ class SetKernel(SetTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the grids, unless they were given, and keep the sets' signatures."""
-        n_threads = n_threads_of(self)
-        grids = fit_grids(self, sets := as_sets(X), n_threads=n_threads)
-        self.columns_ = Columns(grids, sign_sets(grids, sets, n_threads), n_threads)
+        return self._fit(X, as_progress(True))
+
+    def _fit(self, X: Any, progress: Progress) -> Self:
+        sets, n_threads = sets_of(X), n_threads_of(self)
+        grids = fit_grids(self, sets, n_threads=n_threads)
+        self.columns_ = Columns(grids, sign_sets(grids, sets, n_threads, progress), n_threads)
         self.grids_ = grids
         self.n_features_in_ = grids.dimension
         self._n_features_out = len(sets)
@@ -57,13 +60,15 @@ class SetKernel(SetTransformer):
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """The Gram matrix (n, n) of the sets."""
-        return self.fit(X).columns_.gram()
+        progress = as_progress(True)
+        return self._fit(X, progress).columns_.gram(progress=progress)
 
     def transform(self, X: Any) -> np.ndarray:
         """The kernel (n, n_train) between these sets and the fitted ones."""
         check_is_fitted(self)
         self.columns_.n_threads = n_threads = n_threads_of(self)
-        return self.columns_.match(sign_sets(self.grids_, as_sets(X), n_threads))
+        rows = sign_sets(self.grids_, sets_of(X), n_threads, progress := as_progress(True))
+        return self.columns_.match(rows, progress=progress)
 
 
 @dataclass(eq=False, repr=False)

@@ -8,10 +8,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dpmk.errors import InputError
-from dpmk.estimators.base import SetTransformer, n_threads_of
+from dpmk.estimators.base import SetTransformer, n_threads_of, sets_of
 from dpmk.evaluate.svm.nystrom import DEFAULT_LANDMARKS, choose_landmarks, landmark_map
+from dpmk.progress import as_progress
 from dpmk.pyramid.fitting import fit_grids
-from dpmk.pyramid.sets import as_sets
 
 
 @dataclass(eq=False, repr=False)
@@ -43,7 +43,7 @@ class LandmarkFeatures(SetTransformer):
             rng = np.random.default_rng(self.random_state)
         except (TypeError, ValueError) as error:
             raise InputError(f"`random_state={self.random_state!r}` is no seed: {error}") from error
-        grids = fit_grids(self.kernel, sets := as_sets(X), n_threads=n_threads_of(self.kernel))
+        grids = fit_grids(self.kernel, sets := sets_of(X), n_threads=n_threads_of(self.kernel))
         positions = choose_landmarks(len(sets), self.n_landmarks, rng)
         self.grids_ = grids
         self.projection_ = landmark_map(grids, sets, positions, n_threads_of(self.kernel))
@@ -55,7 +55,7 @@ class LandmarkFeatures(SetTransformer):
     def transform(self, X: Any) -> np.ndarray:
         """The vectors (n, landmarks). A store is read a partition at a time."""
         check_is_fitted(self)
-        return self.projection_.in_memory(as_sets(X), n_threads_of(self.kernel))
+        return self.projection_.in_memory(sets_of(X), n_threads_of(self.kernel), as_progress(True))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,10 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from dpmk.cluster.settings import ClusterSettings
 from dpmk.errors import InputError
-from dpmk.estimators.base import SetEstimator, n_threads_of, seed_of
+from dpmk.estimators.base import SetEstimator, n_threads_of, seed_of, sets_of
 from dpmk.evaluate.svm.outcome import CLASSIFICATION, REGRESSION
 from dpmk.evaluate.svm.validation import train_svm
-from dpmk.pyramid.sets import as_sets
 from dpmk.storage.files.location import PathLike
 
 
@@ -35,7 +34,7 @@ class SetMachine(SetEstimator):
         options = self.get_params(deep=False)
         del options["random_state"], options["n_jobs"]
         options |= {"seed": seed_of(self), "client": ClusterSettings(workers=n_threads_of(self))}
-        self.model_ = model = train_svm(as_sets(X), y, groups, task=self.TASK, **options)
+        self.model_ = model = train_svm(sets_of(X), y, groups, task=self.TASK, **options)
         self.kernel_, self.C_, self.n_features_in_ = model.chosen, model.C, model.grids.dimension
         return self
 

@@ -10,13 +10,12 @@ from scipy import sparse
 from dpmk.checks import checked_seed, whole_number
 from dpmk.errors import InputError
 from dpmk.evaluate.retrieval.ranking import Ranking, rank_neighbours
-from dpmk.evaluate.similarities import ResultLike
-from dpmk.evaluate.spreadsheet import check_destination, write_csv
+from dpmk.evaluate.similarities import ResultLike, open_scores
 from dpmk.ingest.listing import Listing
 from dpmk.labels.joining import Labels
-from dpmk.progress import Progress, silent
-from dpmk.storage.files.location import PathLike
-from dpmk.storage.results.gram import open_result
+from dpmk.progress import ProgressLike, as_progress
+from dpmk.storage.spreadsheet import Exportable
+from dpmk.tables import Table, table_of
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ _SETS_WORTH_A_NOTE = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Map:
+class Map(Exportable):
     """Each set's `places` (n, 2), and its number among the `clusters`, of which 0 is the largest.
 
     Similar sets lie close together. The widths of clusters, and the gaps between them, mean little.
@@ -45,15 +44,14 @@ class Map:
     labels = property(lambda self: self.listing.labels)
 
     def __repr__(self) -> str:
-        return f"<Map of {len(self.places)} sets in {self.clusters.max() + 1} clusters>"
+        return f"<Map of {len(self.places):,} sets in {self.clusters.max() + 1} clusters>"
 
-    def to_csv(self, path: "PathLike | None" = None) -> None:
-        """Write a row for each set to a file, or to standard output."""
-        check_destination(path, self.listing)
+    def table(self) -> Table:
         x, y = self.places.T
-        columns = {"id": self.ids, "x": x, "y": y, "cluster": self.clusters, "label": self.labels}
-        shown = {name: column.tolist() for name, column in columns.items() if column is not None}
-        write_csv(path, list(shown), zip(*shown.values(), strict=True))
+        return table_of(id=self.ids, x=x, y=y, cluster=self.clusters, label=self.labels)
+
+    def _inputs(self) -> list[Any]:
+        return [self.listing]
 
 
 def map_collection(
@@ -63,13 +61,14 @@ def map_collection(
     labels: Labels = None,
     metric: Any = None,
     seed: int = 0,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Map:
     """Place the sets of a matrix or a top-k result by t-SNE, and cluster the places by k-means.
 
     By default the clusters are as many as give the best silhouette. Labels decide nothing.
     """
-    result, rng = open_result(gram), np.random.default_rng(checked_seed(seed))
+    progress, rng = as_progress(progress), np.random.default_rng(checked_seed(seed))
+    result = open_scores(gram, progress, _NEIGHBOURS if metric is None else None)
     if not result.is_square:
         raise InputError(
             f"{result.location} compares two collections. A map needs one's sets against each "

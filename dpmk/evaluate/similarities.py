@@ -1,4 +1,4 @@
-"""The similarities that a stage reads: a stored result, as it is or under a learned metric."""
+"""The similarities that a stage reads: a result or a matrix, as it is or under a learned metric."""
 
 from typing import Any, TypeAlias, cast
 
@@ -6,13 +6,31 @@ import numpy as np
 
 from dpmk.columns import is_among
 from dpmk.errors import InputError
-from dpmk.metric.applying import apply_metric
-from dpmk.storage.files.location import PathLike
+from dpmk.evaluate.given_matrix import GivenMatrix, is_matrix
+from dpmk.ingest.queries import holds_sets, is_path, open_sets
+from dpmk.metric.applying import LearnedGram, apply_metric
+from dpmk.progress import Progress, as_progress
 from dpmk.storage.results.gram import Gram, open_result
 from dpmk.storage.results.neighbours import Neighbours
 from dpmk.storage.results.result import Result
 
-ResultLike: TypeAlias = "PathLike | Result"
+ResultLike: TypeAlias = Any
+"""A stored result or its path, a square matrix, or sets in any form."""
+
+
+def open_scores(given: ResultLike, progress: Progress, k: int | None = None) -> Any:
+    """Sets are compared now, by the auto kernel. With `k`, only so many neighbours are kept."""
+    if isinstance(given, LearnedGram):
+        raise InputError("Give the plain Gram, and its metric as `metric`.")
+    if isinstance(given, Result | GivenMatrix):
+        return given
+    if is_matrix(given):
+        return GivenMatrix(given)
+    if is_path(given) and not holds_sets(given):
+        return open_result(given)
+    from dpmk.cluster.gram.api import scratch_result
+
+    return scratch_result(open_sets(given, None, progress=progress), k, progress)
 
 
 class Similarities:
@@ -22,13 +40,15 @@ class Similarities:
     """
 
     def __init__(self, result: ResultLike, metric: Any = None) -> None:
-        self.stored = open_result(result)
+        self.stored = open_scores(result, as_progress(True))
         self.stored.check_up_to_date()
         self.is_top_k = isinstance(self.stored, Neighbours)
         self.values: Any = self.stored
         self.seen = np.zeros(len(self.stored), bool)
         if metric is not None:
             self.require_matrix("A metric")
+            if isinstance(self.stored, GivenMatrix):
+                raise InputError("A metric needs a Gram from `compute_gram`, not a plain matrix.")
             self.values = apply_metric(cast(Gram, self.stored), metric)
             self.seen = self.values.seen
 

@@ -10,6 +10,7 @@ from dpmk.exact.approximate import match_by_pyramid
 from dpmk.exact.assignment import match_rows
 from dpmk.exact.vectors import as_real, paired_distances
 from dpmk.pyramid.sets import as_set, check_dimension, first_non_finite_row
+from dpmk.tables import Table, Tabular
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ PAIRS_SOLVED_EXACTLY = 5000**2
 MOST_PAIRS = 20_000**2  # 5 GB, and minutes
 
 
-class Matching(tuple[np.ndarray, np.ndarray]):
+class Matching(tuple[np.ndarray, np.ndarray], Tabular):
     """Unpacks as `pairs, distances`. A pair is a row of the first set and a row of the second.
 
     `is_exact` is False if the sets were so large that a slightly cheaper matching may exist.
@@ -26,6 +27,14 @@ class Matching(tuple[np.ndarray, np.ndarray]):
     pairs = property(lambda self: self[0])
     distances = property(lambda self: self[1])
     is_exact = True
+
+    def __repr__(self) -> str:
+        mean = f", {self.distances.mean():.4g} apart on average" if len(self.pairs) else ""
+        quality = "" if self.is_exact else ", approximate"
+        return f"<Matching of {len(self.pairs):,} pairs{mean}{quality}>"
+
+    def table(self) -> Table:
+        return {"row_a": self.pairs[:, 0], "row_b": self.pairs[:, 1], "distance": self.distances}
 
 
 def match(a: Any, b: Any, *, exact: bool = False) -> Matching:

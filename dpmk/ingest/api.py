@@ -13,7 +13,7 @@ from dpmk.columns import spelling_notes
 from dpmk.errors import InputError
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import FoundSet
-from dpmk.ingest.options import PRECOMPUTED, Options
+from dpmk.ingest.options import GIVEN, PRECOMPUTED, Options
 from dpmk.ingest.reading import read_files
 from dpmk.ingest.run import Run
 from dpmk.ingest.sources import (
@@ -27,7 +27,7 @@ from dpmk.ingest.sources import (
 )
 from dpmk.ingest.syncing import Changes
 from dpmk.ingest.watching import ColumnWatch
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, ProgressLike, as_progress, silent
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.ledger import MEMBER as LEDGER
@@ -41,8 +41,10 @@ if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class IngestResult:
+    """What `ingest_files` did, and the `store` that it wrote."""
+
     store: FeatureStore | None
     """None only after a dry run, where there is no store yet."""
     n_added: int
@@ -53,6 +55,13 @@ class IngestResult:
     """What was passed over or decided on the way."""
     changes: Changes
     n_files_read: int
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{self.n_added:,} sets added, {len(self.skipped):,} skipped, {len(self.notes)} note(s)"
+        )
+        place = "of a dry run" if self.store is None else self.store.location
+        return f"<IngestResult {place}: {counts}>"
 
 
 def ingest_files(
@@ -65,9 +74,42 @@ def ingest_files(
     dry_run: bool = False,
     like: "PathLike | None" = None,
     skip_bad: bool = False,
+    include: str | None = None,
+    file_in_id: bool | None = None,
+    positions: Any = None,
+    feature_weights: Any = None,
+    grid_points: int | None = None,
+    grid_step: int | None = None,
+    keypoints: bool | None = None,
+    position_weight: float | None = None,
+    max_side: int | None = None,
+    encoder: str | None = None,
+    text_column: Any = None,
+    key: str | None = None,
+    lengths: Any = None,
+    set_ids: Any = None,
+    non_finite: Any = None,
+    mask: Any = None,
+    padding: Any = None,
+    transpose: bool | None = None,
+    id_column: Any = None,
+    label_column: Any = None,
+    label_rule: str | None = None,
+    group_column: Any = None,
+    feature_columns: Any = None,
+    ignore_columns: Any = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    skip_lines: int | None = None,
+    encoding: str | None = None,
+    labels: Any = None,
+    join_column: Any = None,
+    join_on: str | None = None,
+    label_pattern: str | None = None,
+    group_pattern: str | None = None,
     client: "ClientLike" = None,
-    progress: Progress = silent,
-    **options: Any,
+    progress: ProgressLike = True,
 ) -> IngestResult:
     """Stream files and folders into a feature store.
 
@@ -77,17 +119,18 @@ def ingest_files(
     `options` are the other flags of `dpmk ingest`, such as `id_column="bag"` or `header=False`.
     `like` is any of dpmk's stores, whose way of extracting features is used again.
     """
+    options, progress = {n: v for n, v in locals().items() if n in GIVEN}, as_progress(progress)
     if append + sync + overwrite > 1:
         raise InputError("Choose one of `append`, `sync` and `overwrite`.")
     if dry_run and not sync:
         raise InputError("`dry_run` lists what `sync` would do. Give that too.")
     root, sources, given = Location.of(store), source_paths(sources), Options.of(options)
     model = _extraction_of(like) if like is not None else None
-    header = (read_header(root) if append or sync else None) or {"writing": {}}
-    writing = header.get("writing")
+    stored = (read_header(root) if append or sync else None) or {"writing": {}}
+    writing = stored.get("writing")
     has_sets = writing is None or writing.get("saved_sets") or writing.get("whole_sets")
-    own = header.get("extraction") if has_sets else None
-    again = _with_earlier_options(given, root, header, sources, is_strict=sync)
+    own = stored.get("extraction") if has_sets else None
+    again = _with_earlier_options(given, root, stored, sources, is_strict=sync)
     files, others, chosen, record = _choose(
         sources, again if sync else given, model or own, own["sources"] if own else None
     )
@@ -97,7 +140,7 @@ def ingest_files(
         checker.column_watch = ColumnWatch(chosen.for_sources())
     checker.expect(model)
     checker.extras.expect_like(model)
-    job = chosen.job(record) | ({"sync": True} if sync and header.get("finished") else {})
+    job = chosen.job(record) | ({"sync": True} if sync and stored.get("finished") else {})
     if len(files) == 1 and like is None and not has_sets:
         chosen = replace(chosen, is_only_file=True)
     read = partial(read_files, options=chosen.for_sources(), client=client, progress=progress)

@@ -2,13 +2,12 @@
 
 import os
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from dpmk.columns import as_text
+from dpmk.columns import as_text, position_of
 from dpmk.errors import InputError
 from dpmk.formats import KINDS
 from dpmk.ingest.sources import find_image, is_of_images
@@ -16,8 +15,6 @@ from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.files.location import Location
 
 Folder: TypeAlias = str | os.PathLike[str] | None
-
-_MOST_IDS_TO_SUGGEST_FROM = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +37,7 @@ class Listing:
         return replace(self, **{n: v[positions] for n, v in fields if isinstance(v, np.ndarray)})
 
     def position_of(self, set_id: Any) -> int:
-        ids = self.ids.tolist()
-        if set_id in ids:
-            return ids.index(set_id)
-        ids, wanted = list(map(as_text, ids)), as_text(set_id)
-        if wanted in ids:
-            return ids.index(wanted)
-        similar = [one for one in ids if wanted in one]
-        similar = similar or get_close_matches(wanted, ids[:_MOST_IDS_TO_SUGGEST_FROM], 1)
-        hint = f"Did you mean {similar[0]!r}?" if similar else f"Its ids are like {ids[0]!r}."
-        raise InputError(f"{self.location or 'The input'} has no set {wanted!r}. {hint}")
+        return position_of(self.ids, set_id, self.location or "The input")
 
     def label(self, position: int) -> str:
         return "" if self.labels is None else as_text(self.labels.item(position))

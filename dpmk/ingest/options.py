@@ -99,8 +99,8 @@ class Options:
     def of(cls, given: Mapping[str, Any]) -> "Options":
         """Checked options from a caller's keywords."""
         kinds = {field.name: field.type for field in fields(cls)}
-        if unknown := sorted(given.keys() - set(_GIVEN)):
-            raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(_GIVEN)}.")
+        if unknown := sorted(given.keys() - set(GIVEN)):
+            raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(GIVEN)}.")
         values: dict[str, Any] = {
             name: _as_text(value) if kinds[name] == str | None else value
             for name, value in given.items()
@@ -261,7 +261,7 @@ class Options:
         is_same_table = self.labels in (None, earlier.get("labels"))
         gaps = {name: earlier[name] for name in earlier if is_same_table or name not in _JOIN}
         return Options.of(
-            gaps | {n: v for n, v in vars(self).items() if v is not None and n in _GIVEN}
+            gaps | {n: v for n, v in vars(self).items() if v is not None and n in GIVEN}
         )
 
     def reading_stamp(self) -> str:
@@ -277,7 +277,7 @@ class Options:
         return {**record, **{name: getattr(self, name) for name in (*_CUTTING, *_JOIN)}}
 
 
-_GIVEN = [field.name for field in fields(Options) if field.default is None]
+GIVEN = [field.name for field in fields(Options) if field.default is None]
 
 
 def _as_text(value: Any) -> str:

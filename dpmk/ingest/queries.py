@@ -17,6 +17,7 @@ from dpmk.storage.features.extraction import Extraction, check_same_extraction
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.location import Location
+from dpmk.storage.publishing.header import kind_of
 
 _PATHS = str | os.PathLike | Location
 
@@ -77,7 +78,10 @@ def open_sets(
     With `positions` None, files need not have them; with False, they are not even read.
     """
     if isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype != object:
-        raise InputError("Expected a sequence of sets. Put a single one in a list.")
+        raise InputError(
+            f"Expected a sequence of sets, not one array of shape {given.shape}. Put a single set "
+            "in a list."
+        )
     if isinstance(given, Texts):
         return given.encoded(None if like is None else like.extraction)
     paths = [given] if isinstance(given, _PATHS) else given
@@ -90,6 +94,16 @@ def open_sets(
         name = like.location or "the model"
         check_same_extraction(given.extraction, like.extraction, given.location, name)
     return as_sets(given)
+
+
+def is_path(given: Any) -> bool:
+    return isinstance(given, _PATHS)
+
+
+def holds_sets(path: Any) -> bool:
+    """Whether a path names a feature store or files, and not a result, an index or nothing."""
+    kind = kind_of(location := Location.of(path))
+    return kind == "features" if kind else bool(location.zarr_mark() or location.exists())
 
 
 def read_like(sources: Any, like: Taker | None, positions: bool, **options: Any) -> list[FoundSet]:

@@ -11,7 +11,7 @@ import numpy as np
 from dpmk.columns import COLUMNS, as_column, as_text, is_among
 from dpmk.errors import InputError, StoreError
 from dpmk.ingest.listing import Listing
-from dpmk.progress import Progress, silent
+from dpmk.progress import ProgressLike, as_progress
 from dpmk.storage.features.editing import Edit, write_edit
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.ledger import MEMBER as LEDGER
@@ -29,14 +29,14 @@ def remove_sets(
     ids: Any = None,
     *,
     groups: Any = None,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> FeatureStore:
     """Delete the sets that have these ids or are in these groups, and open the store again.
 
     The store is rewritten, so their values leave its files. The other sets keep their ids. An error
     or a kill changes nothing.
     """
-    root = (opened := open_store(store)).location
+    root, progress = (opened := open_store(store)).location, as_progress(progress)
     choose_sets(opened, ids, groups)
     if not opened.header and not (root / "offsets" / METADATA).exists():
         raise StoreError(

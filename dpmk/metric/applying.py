@@ -15,7 +15,8 @@ from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.metric import MetricRecord
 from dpmk.storage.publishing.published import open_published
-from dpmk.storage.results.gram import Gram, chosen_positions, up_to_date_gram
+from dpmk.storage.results.gram import Gram, up_to_date_gram
+from dpmk.storage.results.matrix import Matrix
 from dpmk.storage.results.result import Result
 
 
@@ -30,7 +31,11 @@ class Metric:
         self.basis = Columns(self.grids, record.basis)
 
     def __repr__(self) -> str:
-        return f"<Metric {self.location}: a basis of {len(self.basis)} sets>"
+        before, after = (self.facts.get(f"validation_{when}") for when in ("before", "after"))
+        gain = (
+            "" if after is None else f", {self.facts['measure']} from {before:.3f} to {after:.3f}"
+        )
+        return f"<Metric {self.location}: learned on {len(self.basis):,} sets{gain}>"
 
     def embed(self, parts: Sequence[Signatures]) -> tuple[np.ndarray, np.ndarray]:
         """The sets' embeddings, and which of them the kernel cannot tell from a basis set."""
@@ -61,7 +66,7 @@ def open_metric(path: "PathLike | Metric") -> Metric:
     return Metric(open_published(path, MetricRecord.read, "metric"), Location.of(path))
 
 
-class LearnedGram:
+class LearnedGram(Matrix):
     """A stored matrix under a metric: still a normalised kernel, and read like a `Gram`.
 
     `seen` and `column_seen` mark the sets whose labels the metric saw.
@@ -80,17 +85,15 @@ class LearnedGram:
             raise AttributeError(name)
         return getattr(self.gram, name)
 
-    def __len__(self) -> int:
-        return len(self.gram)
+    def __repr__(self) -> str:
+        return f"{repr(self.gram)[:-1]}, under the metric {self.metric.location}>"
 
     def to_numpy(self, rows: Any = None, columns: Any = None) -> np.ndarray:
-        """The chosen rows and columns (slices, positions or masks), as C-order float64."""
+        rows, columns = map(np.ravel, self.positions_of(rows, columns))
         kernel = self.gram.to_numpy(rows, columns)
-        rows, columns = map(chosen_positions, (rows, columns), self.gram.shape)
         return self.metric.map.scores(kernel, self._rows[rows], self._columns[columns])
 
     def row_blocks(self) -> Iterator[tuple[range, np.ndarray]]:
-        """The matrix as float32, one band at a time."""
         for rows, kernel in self.gram.row_blocks():
             yield rows, self.metric.map.scores(kernel, self._rows[rows], self._columns)
 

@@ -21,7 +21,7 @@ from dpmk.metric.linear_map import LinearMap
 from dpmk.metric.spaces import KernelSpace
 from dpmk.metric.supervision import ByLabels, ByPairs, Supervision, checked_pairs, shares
 from dpmk.metric.validation import Learned, Trainer
-from dpmk.progress import Progress, silent
+from dpmk.progress import ProgressLike, as_progress
 from dpmk.pyramid.signing.by_set import regroup
 from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.metric import MetricRecord
@@ -53,7 +53,7 @@ def learn_metric(
     validate: bool = True,
     seed: int = 0,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Metric:
     """Learn a metric by ITML in kernel space, and save it. It applies to unseen sets too.
 
@@ -61,7 +61,7 @@ def learn_metric(
     (id, id, is_similar). `holdout` is a share of each class whose labels are left for testing.
     At most `max_basis` sets are used. The other parameters are those of `dpmk.ITML`.
     """
-    gram, out = up_to_date_gram(gram), Location.of(out)
+    gram, out, progress = up_to_date_gram(gram), Location.of(out), as_progress(progress)
     trainer = Trainer(bounds, slack, n_constraints, validate, seed)
     max_basis = whole_number(max_basis, "The size of the basis", 2, MAX_BASIS)
     _check_job(gram, out, holdout, overwrite)

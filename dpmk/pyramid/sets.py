@@ -1,6 +1,5 @@
 """Collections of sets, in memory or not, behind one interface, and the checks on their values."""
 
-import operator
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -45,7 +44,11 @@ class Sets(Sequence[np.ndarray]):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice | list | np.ndarray):
             return [self[position] for position in np.arange(len(self))[key]]
-        position = range(len(self))[operator.index(key)]
+        if not isinstance(key, int | np.integer):
+            raise InputError(f"Choose sets by position or by id, not by {key!r}.")
+        if not -len(self) <= key < len(self):
+            raise IndexError(f"There is no set at position {key}, of {len(self):,}.")
+        position = int(key) % len(self)
         return self.read(position, position + 1)
 
 

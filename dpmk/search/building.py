@@ -15,7 +15,7 @@ from dpmk.cluster.refitting import fitting_facts, needs_new_grids
 from dpmk.cluster.settings import local_threads
 from dpmk.errors import InputError, StoreError
 from dpmk.metric.applying import Metric, open_metric
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, ProgressLike, as_progress
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import request_of
 from dpmk.search.calibration import Calibration, calibrate
@@ -26,7 +26,7 @@ from dpmk.search.indexing import Indexer
 from dpmk.search.layout import Layout
 from dpmk.search.recipe import RecipeOptions
 from dpmk.storage.features.extraction import check_same_extraction
-from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.from_arrays import as_store
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location, PathLike
@@ -48,7 +48,7 @@ def build_index(
     n_bits: int | None = None,
     append: bool = False,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Index:
     """Index a store's sets on Dask. Run again, it resumes, or brings the index up to date.
 
@@ -57,7 +57,7 @@ def build_index(
     `n_bits` is the length of a set's code, 16384 by default; 0 makes a smaller index, for exact
     search only.
     """
-    store = open_store(store)
+    store, progress = as_store(store, out), as_progress(progress)
     out = Location.of(out or store.location.beside("index"))
     learned = None if metric is None else open_metric(metric)
     options = RecipeOptions(None if kernel is None else request_of(kernel), learned, n_bits)

@@ -1,13 +1,16 @@
 """What a search returns."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from dpmk.ingest.listing import Listing
+from dpmk.storage.spreadsheet import Exportable
+from dpmk.tables import Table, describe_neighbours, neighbour_table
 
 
-class Found(tuple[np.ndarray, np.ndarray]):
+class Found(tuple[np.ndarray, np.ndarray], Exportable):
     """Unpacks as `positions, scores`, each (queries, k), best first; and says how they were found.
 
     `method` is "exact" or "hash", and `rerank` is the measure that gave the scores, if the kernel
@@ -26,6 +29,15 @@ class Found(tuple[np.ndarray, np.ndarray]):
     seen: np.ndarray
     queries: Listing
     columns: Listing
+
+    def __repr__(self) -> str:
+        return describe_neighbours("Found", self)
+
+    def table(self) -> Table:
+        return neighbour_table(replace(self.queries, labels=None), self.columns, *self)
+
+    def _inputs(self) -> list[Any]:
+        return [self.queries, self.columns]
 
     def described(self, **facts: Any) -> Self:
         vars(self).update(facts)

@@ -16,7 +16,7 @@ from dpmk.exact.reranking import Measure, measure_named
 from dpmk.ingest.listing import Listing
 from dpmk.ingest.queries import open_sets, read_like
 from dpmk.metric.applying import Metric
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, ProgressLike, as_progress, silent
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.partitions import partition, sign
 from dpmk.search.calibration import LEAST_RECALL, Calibration, K
@@ -75,7 +75,8 @@ class Index:
         return len(self._catalogue)
 
     def __repr__(self) -> str:
-        return f"<Index {self.location}: {len(self)} sets>"
+        kind = self.grids.parameters.kind
+        return f"<Index {self.location}: {len(self):,} sets, by the {kind} kernel>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Index, (self._catalogue, None, None, self._features, self._allow_stale)
@@ -89,7 +90,7 @@ class Index:
         candidates: float | None = None,
         whole: bool = False,
         rerank: str | None = None,
-        progress: Progress = silent,
+        progress: ProgressLike = True,
     ) -> Found:
         """The positions and exact scores of each set's best `k` neighbours, or of all if fewer.
 
@@ -108,7 +109,7 @@ class Index:
             raise InputError(f"The method must be one of {', '.join(METHODS)}, not {method!r}.")
         measure = None if rerank is None else measure_named(rerank)
         self.check_up_to_date()
-        sets = self.open_sets(sets)
+        sets = self.open_sets(sets, progress := as_progress(progress))
         self.grids.check_sets(sets)
         if len(sets) * k > MAX_RESULTS:
             raise InputError(f"That makes over {MAX_RESULTS:,} results. Ask for fewer at a time.")
@@ -137,9 +138,9 @@ class Index:
         """Arrays, a store, or files, which are read as the indexed sets were."""
         return open_sets(given, self, positions=bool(self.grids.n_coordinates), progress=progress)
 
-    def read_queries(self, sources: Any, **options: Any) -> list[Any]:
+    def read_queries(self, sources: Any) -> list[Any]:
         """Read files in the way that the indexed sets were. Each result has `id` and `features`."""
-        return read_like(sources, self, bool(self.grids.n_coordinates), **options)
+        return read_like(sources, self, bool(self.grids.n_coordinates))
 
     def _by_kernel(
         self,

@@ -11,7 +11,7 @@ import numpy as np
 from dpmk.blocks import group_into_blocks
 from dpmk.columns import count_values
 from dpmk.errors import ChangedError, DamagedError, DpmkError, StaleError
-from dpmk.progress import Progress, silent
+from dpmk.progress import ProgressLike, as_progress
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.kinds import parameters_from
 from dpmk.pyramid.sets import read_finite
@@ -116,9 +116,10 @@ def _describe_job(published: Published) -> dict[str, Any]:
     }
 
 
-def verify(path: PathLike, progress: Progress = silent) -> list[str]:
+def verify(path: PathLike, progress: ProgressLike = True) -> list[str]:
     """Read all of a store and list what is wrong. A Gram job's next run mends what this finds."""
     problems: dict[str, None] = {}
+    progress = as_progress(progress)
     try:
         checks = list(_checks(Location.of(path)))
     except DamagedError as error:

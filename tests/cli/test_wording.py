@@ -75,7 +75,7 @@ def test_every_option_that_a_message_may_fill_in_has_a_flag(options):
     ("python", "shell"),
     [
         ("Give `overwrite=True`, or `header=False`.", "Give --overwrite, or --no-header."),
-        ("`n_bits=0` (`n_pyramids`, `k`)", "--bits 0 (--projections, --top)"),
+        ("`n_bits=0` (`n_pyramids`, `k`)", "--bits 0 (--projections, --top-k)"),
         ("`label_column=''`", "--label-column ''"),
         ("`like='my a`out`c.zarr'`", "--like 'my a`out`c.zarr'"),
         (r"`like='C:\\sets'`", r"--like 'C:\sets'"),

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
+from dpmk.evaluate.svm import dual
+from dpmk.evaluate.svm.choosing import _ridge
 from dpmk.evaluate.svm.dual import Dual, room_for_matrix, solve_path
 from dpmk.evaluate.svm.machines import Goals
 
@@ -61,3 +63,29 @@ def test_threads_change_nothing_and_a_constant_kernel_ends():
     goals = Goals(targets, np.ones(targets.shape), 0)
     assert_array_equal(*(path(kernel, goals, COSTS, n_threads=n)[-1][0] for n in (1, 3)))
     assert_allclose(path(np.ones_like(kernel), goals, COSTS)[-1][1], -1)
+
+
+def test_a_long_run_still_meets_its_tolerance():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(80, 40)) * np.geomspace(1, 100, 80)[:, None]
+    kernel, targets = (points @ points.T).astype(np.float32), rng.choice([-1.0, 1], 80)
+    (((coefficients,), intercepts),) = path(kernel, Goals(targets[None], np.ones((1, 80)), 0), [1])
+    is_free = (coefficients != 0) & (abs(coefficients) < 1)
+    assert abs(kernel @ coefficients + intercepts - targets)[is_free].max() < 1e-3
+
+
+def test_a_run_that_is_cut_short_says_so(monkeypatch, caplog):
+    monkeypatch.setattr(dual, "_MOST_ROUNDS", 2)
+    rng = np.random.default_rng(0)
+    points, targets = rng.normal(size=(60, 3)), rng.choice([-1.0, 1], (1, 60))
+    path(points @ points.T, Goals(targets, np.ones((1, 60)), 0), [1e7])
+    assert "stopped short of its optimum" in caplog.text
+
+
+@pytest.mark.parametrize(("contrast", "scale"), [(1, 1e-25), (1e-2, 1e25), (1e-3, 1)])
+def test_the_judge_of_kernels_ignores_their_offset_and_units(contrast, scale):
+    points = np.random.default_rng(0).normal(size=(700, 3))
+    kernel, sides = rbf_kernel(points), (np.arange(600), np.arange(600, 700))
+    flat = ((1 - contrast + contrast * kernel) * scale).astype(np.float32)
+    expected = _ridge(kernel.astype(np.float32), points, *sides)
+    assert_allclose(_ridge(flat, points / scale, *sides) * scale, expected, atol=0.01)

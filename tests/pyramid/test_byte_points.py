@@ -61,9 +61,17 @@ def test_the_kernels_in_bytes_agree_with_the_definition(width, monkeypatch):
 def test_positions_keep_their_share_beside_many_columns():
     rng = np.random.default_rng(0)
     sets = [dpmk.FeatureSet(own, rng.random((30, 2))) for own in embeddings(40, 1500)]
-    scales = dpmk.AutoPMK(1, use_positions=True).fit(sets).grids_.place_scales
-    assert scales.max() / 2 < 127 / STEPS
-    assert np.square(scales).sum() / 12 == pytest.approx(1500 / 2, rel=0.2)
+    grids = dpmk.AutoPMK(1, use_positions=True).fit(sets).grids_
+    points = grids._points(sets[0]).rough.astype(float)
+    expected = np.square((sets[0].positions - 0.5) * grids.place_scales * STEPS).sum(axis=1)
+    assert expected.max() > 2 * 127**2
+    assert_allclose(np.square(points[:, 1500:]).sum(axis=1), expected, rtol=0.05)
+
+
+def test_a_minority_of_tight_clusters_is_not_rounded_away():
+    rng = np.random.default_rng(0)
+    sets = [rng.normal(size=(100, 32)) * np.repeat([1, 0.06], [70, 30])[:, None] for _ in range(40)]
+    assert not dpmk.AutoPMK(1).fit(sets).grids_.is_in_bytes
 
 
 def test_clusters_too_tight_for_bytes_keep_their_inner_differences():

@@ -1,5 +1,7 @@
 """The public functions that run a Gram job."""
 
+import shutil
+import weakref
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,11 +13,11 @@ from dpmk.cluster.gram.run import run_job
 from dpmk.cluster.settings import local_threads
 from dpmk.errors import InputError
 from dpmk.exact.reranking import measure_named
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, ProgressLike, as_progress
 from dpmk.pyramid.grids.auto import AutoParameters
 from dpmk.pyramid.grids.kinds import request_of
 from dpmk.storage.features.extraction import check_same_extraction
-from dpmk.storage.features.layouts import open_store
+from dpmk.storage.features.from_arrays import as_store, scratch_place
 from dpmk.storage.features.originals import Originals, Stores
 from dpmk.storage.features.origins import hash_all
 from dpmk.storage.features.store import FeatureStore
@@ -34,7 +36,7 @@ def compute_gram(
     against: "PathLike | Result | None" = None,
     tile_size: int | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Gram:
     """Compute a store's kernel matrix on Dask. Run again, it resumes, mends or updates `out`.
 
@@ -44,7 +46,7 @@ def compute_gram(
     cluster that lives for the call. The result's `report` says what was done.
     """
     job = make_job(store, out, kernel, client, against, None, tile_size, overwrite)
-    return cast(Gram, run_job(job, client, progress))
+    return cast(Gram, run_job(job, client, as_progress(progress)))
 
 
 def compute_neighbours(
@@ -60,7 +62,7 @@ def compute_neighbours(
     against: "PathLike | Result | None" = None,
     tile_size: int | None = None,
     overwrite: bool = False,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Neighbours:
     """As `compute_gram`, but keep only each set's `k` best neighbours: never n x n values.
 
@@ -70,7 +72,7 @@ def compute_neighbours(
     """
     reranking = rerank, candidates, features
     job = make_job(store, out, kernel, client, against, k or 0, tile_size, overwrite, *reranking)
-    return cast(Neighbours, run_job(job, client, progress))
+    return cast(Neighbours, run_job(job, client, as_progress(progress)))
 
 
 def estimate_gram(
@@ -89,12 +91,24 @@ def estimate_gram(
 ) -> Estimate:
     """What `compute_gram`, or with `k` `compute_neighbours`, would take. Nothing is written."""
     reranking = rerank, candidates, features
-    job = make_job(store, out, kernel, client, against, k, tile_size, overwrite, *reranking)
+    job = make_job(store, out, kernel, client, against, k, tile_size, overwrite, *reranking, True)
     forecast = Forecast(job, hash_all(job.store) if job.may_have_changed else None)
     forecast.check_disk_and_client()
     with connect(client) as cluster:
         forecast.check_workers(cluster)
         return forecast.estimate(cluster)
+
+
+def scratch_result(sets: Any, k: int | None, progress: Progress) -> Result:
+    """The auto kernel's matrix, or `k` neighbours of each set, in files that go when it does."""
+    store, out = as_store(sets, None), scratch_place()
+    k = k if len(store) > 1 else None
+    result = run_job(
+        make_job(store, out, AutoParameters(), None, None, k, None, False), None, progress
+    )
+    for place in [out] if store is sets else [out, store.location]:
+        weakref.finalize(result, shutil.rmtree, place.address, ignore_errors=True)
+    return result
 
 
 def make_job(
@@ -109,8 +123,9 @@ def make_job(
     rerank: str | None = None,
     candidates: int | None = None,
     features: Stores = None,
+    is_trial: bool = False,
 ) -> Job:
-    store = open_store(store)
+    store = as_store(store, None if is_trial else out)
     wanted = AutoParameters() if rerank and kernel is None else request_of(kernel)
     if top_k is not None:
         top_k = whole_number(top_k, "The number of neighbours", 1)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from dpmk.errors import InputError, import_extra
-from dpmk.evaluate.spreadsheet import check_destination
 from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.spreadsheet import check_destination
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dpmk.evaluate.given_matrix import GivenMatrix
 from dpmk.evaluate.retrieval.candidates import Candidates
 from dpmk.evaluate.retrieval.expansion import Blocks, blocks_of, expanded_blocks
 
@@ -35,7 +36,7 @@ def pooled_blocks(candidates: Candidates, rows: np.ndarray, n_neighbours: int) -
 
 def _cosines(candidates: Candidates) -> Cosines | None:
     stored, source = candidates.stored, candidates.column_source
-    if source is None:
+    if source is None or isinstance(stored, GivenMatrix):
         return None
     sides: list[tuple[np.ndarray, np.ndarray]] = []
     for result in [stored] if stored.is_square else [stored, source]:

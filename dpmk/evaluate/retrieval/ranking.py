@@ -1,32 +1,30 @@
 """The best neighbours of one set or of all, from any stored result."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dpmk.checks import whole_number
-from dpmk.columns import is_missing
 from dpmk.errors import InputError
 from dpmk.evaluate.retrieval.candidates import Candidates
 from dpmk.evaluate.retrieval.expansion import among_columns, blocks_of, expanded_blocks, n_joining
-from dpmk.evaluate.similarities import ResultLike, Similarities
-from dpmk.evaluate.spreadsheet import check_destination, write_csv
+from dpmk.evaluate.similarities import ResultLike, Similarities, open_scores
 from dpmk.ingest.listing import Listing
 from dpmk.labels.joining import Labels, labels_of_both
-from dpmk.progress import Progress, silent
+from dpmk.progress import ProgressLike, as_progress
 from dpmk.pyramid.matching.neighbours import BestNeighbours
-from dpmk.storage.files.location import Location, PathLike
+from dpmk.storage.files.location import Location
 from dpmk.storage.publishing.header import read_header
 from dpmk.storage.results.result import Result
+from dpmk.storage.spreadsheet import Exportable
+from dpmk.tables import Table, describe_neighbours, neighbour_table
 
-HEADER = ("query", "rank", "id", "score", "label", "query_label")
 MOST_NEIGHBOURS = 10**8
 
 
-@dataclass(frozen=True)
-class Ranking:
+@dataclass(frozen=True, repr=False)
+class Ranking(Exportable):
     """The columns (`positions`, `scores`) nearest to some `rows` of a result, best first."""
 
     result: Result
@@ -56,26 +54,15 @@ class Ranking:
         facts = self.column_labels, result.column_groups, header.get("extraction")
         return Listing(result.column_ids, *facts, result.location)
 
-    def records(self) -> Iterator[tuple[Any, ...]]:
-        """A tuple of `HEADER`'s fields for each query and neighbour."""
-        plan = self.result.plan
-        queries, ids = self.result.ids.tolist(), self.result.column_ids.tolist()
-        of_rows = _listed(self.row_labels, plan.n_rows)
-        of_columns = _listed(self.column_labels, plan.n_columns)
-        for row, positions, scores in zip(self.rows, self.positions, self.scores, strict=True):
-            for rank, (column, score) in enumerate(zip(positions, scores, strict=True), 1):
-                yield queries[row], rank, ids[column], score, of_columns[column], of_rows[row]
+    def __repr__(self) -> str:
+        return describe_neighbours("Ranking", self)
 
-    def to_csv(self, path: "PathLike | None" = None) -> None:
-        """Write the records to a file, or to standard output."""
-        check_destination(path, self.result)
-        write_csv(path, HEADER, self.records())
+    def table(self) -> Table:
+        columns = Listing(self.result.column_ids, self.column_labels)
+        return neighbour_table(self.queries, columns, self.positions, self.scores)
 
-
-def _listed(labels: np.ndarray | None, length: int) -> list[Any]:
-    if labels is None:
-        return [None] * length
-    return [None if is_missing(label) else label for label in labels.tolist()]
+    def _inputs(self) -> list[Any]:
+        return [self.result]
 
 
 def rank_neighbours(
@@ -87,17 +74,19 @@ def rank_neighbours(
     metric: Any = None,
     expand: bool | int = False,
     other_groups: bool = True,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Ranking:
     """The `k` best neighbours of the set with the id `query`, or of every set, itself left out.
 
     Of equal scores, the earlier set comes first. The lists include a query's own group.
     `expand` lets its best neighbours join it, and `other_groups` takes those from other groups.
     """
-    similarities = Similarities(gram, metric)
+    progress, whole = as_progress(progress), expand or metric is not None
+    k = whole_number(k, "The number of neighbours", 1)
+    similarities = Similarities(open_scores(gram, progress, None if whole else k), metric)
     stored, values = similarities.stored, similarities.values
     n_others = len(stored.column_ids) - stored.is_square
-    k = min(whole_number(k, "The number of neighbours", 1), n_others)
+    k = min(k, n_others)
     rows = np.arange(len(stored))
     if query is not None:
         rows = rows[[Listing.of(stored).position_of(query)]]

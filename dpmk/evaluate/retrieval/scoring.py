@@ -1,8 +1,8 @@
 """The paper's evaluation: each set is a query, and the sets of its class are the right answers."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +13,10 @@ from dpmk.evaluate.intervals import SHARE, intervals_of
 from dpmk.evaluate.retrieval.expansion import Blocks, among_columns, expanded_blocks, n_joining
 from dpmk.evaluate.retrieval.judging import Judge
 from dpmk.evaluate.retrieval.pooling import pooled_blocks
-from dpmk.evaluate.similarities import ResultLike, Similarities
+from dpmk.evaluate.similarities import ResultLike, Similarities, open_scores
 from dpmk.labels.joining import Labels
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, ProgressLike, as_progress
+from dpmk.tables import Table, Tabular, headline, score_table
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,8 @@ _MOST_POOLED_PAIRS, _FEWEST_POOLED_QUERIES = 10**9, 1000
 _MUTUAL_WIDENING, _ONE_WAY_WIDENING = 1.6, 1.1
 
 
-@dataclass(frozen=True)
-class Retrieval:
+@dataclass(frozen=True, repr=False)
+class Retrieval(Tabular):
     """Means over the queries. Of a top-k result, `map` covers only the first `depth` ranks.
 
     `interval` (95%), `baseline` (mean pooling) and `chance` each hold `map` and `precision_at`.
@@ -62,14 +63,28 @@ class Retrieval:
     """Sets that were no query, as their top-k list held nothing that they may retrieve."""
     n_short_lists: int
     """Queries whose top-k list held fewer such sets than the largest k."""
-    per_class: dict[Any, dict[str, Any]] = field(repr=False)
-    per_group: dict[Any, dict[str, Any]] | None = field(repr=False)
-    recall: np.ndarray = field(repr=False)
-    precision: np.ndarray = field(repr=False)
-    baseline_curve: tuple[np.ndarray, np.ndarray] | None = field(repr=False)
+    per_class: dict[Any, dict[str, Any]]
+    per_group: dict[Any, dict[str, Any]] | None
+    recall: np.ndarray
+    precision: np.ndarray
+    baseline_curve: tuple[np.ndarray, np.ndarray] | None
     """Mean pooling's recall and precision."""
-    average_precision: np.ndarray = field(repr=False)
+    average_precision: np.ndarray
     """Of each set; NaN if it was no query."""
+
+    def __repr__(self) -> str:
+        return f"<Retrieval by {self.n_queries:,} queries: {headline(self.table())}>"
+
+    def table(self) -> Table:
+        return score_table(*map(by_name, (vars(self), self.interval, self.baseline, self.chance)))
+
+
+def by_name(measures: Mapping[str, Any] | None) -> dict[str, Any]:
+    """With a name of its own for the precision at each k."""
+    if measures is None:
+        return {}
+    precisions = {f"precision_at_{k}": value for k, value in measures["precision_at"].items()}
+    return {"map": measures["map"]} | precisions
 
 
 def evaluate_retrieval(
@@ -80,7 +95,7 @@ def evaluate_retrieval(
     other_groups: bool = True,
     expand: bool | int = False,
     metric: Any = None,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Retrieval:
     """Score each labelled row's ranking of the labelled columns, beside mean pooling and chance.
 
@@ -88,7 +103,8 @@ def evaluate_retrieval(
     A query's own group and its copies are left out; with `other_groups=False`, only itself is.
     `expand` lets its best neighbours join it: five if True, or else that many.
     """
-    similarities, n_neighbours = Similarities(gram, metric), n_joining(expand)
+    progress, n_neighbours = as_progress(progress), n_joining(expand)
+    similarities = Similarities(open_scores(gram, progress), metric)
     stored, judge = similarities.stored, Judge(similarities, labels, other_groups)
     at = np.array([whole_number(k, "Each k", 1) for k in ks], np.int64)
     at = np.unique(at.clip(1, judge.depth or stored.plan.n_columns - stored.is_square))

@@ -75,16 +75,19 @@ def _ridge(
     take_cells(matrix, np.concatenate([train, test]), train, part)
     own, others = part[: len(train)], part[len(train) :]
     height, usual = own.diagonal().mean(dtype=float), goals[train].mean(axis=0)
-    part -= own.mean(axis=0)
+    for _ in range(2):  # the first leaves the rounding of a large mean behind
+        part -= own.mean(axis=0)
     part -= part.mean(axis=1, keepdims=True)
     spread = max(own.diagonal().mean(dtype=float), 1e-5 * height, 1e-30)
-    wanted, answers = (goals[train] - usual).astype(np.float32), []
+    part /= spread
+    unit = abs(goals[train] - usual).max() or 1.0
+    wanted, answers = ((goals[train] - usual) / unit).astype(np.float32), []
     has_many_outputs = wanted.shape[1] > len(test)  # then the test sets are fewer to solve for
     for penalty in PENALTIES:
         system, known = own.copy(), others.T if has_many_outputs else wanted
-        system.flat[:: len(own) + 1] += penalty * spread
+        system.flat[:: len(own) + 1] += penalty
         _, solved, has_failed = lapack.sposv(system.T, known, lower=True, overwrite_a=True)
         if has_failed:  # the sets differ by no more than float32's rounding
             solved = np.zeros_like(known)
-        answers.append((solved.T @ wanted if has_many_outputs else others @ solved) + usual)
+        answers.append((solved.T @ wanted if has_many_outputs else others @ solved) * unit + usual)
     return np.array(answers)

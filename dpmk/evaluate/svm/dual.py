@@ -4,6 +4,7 @@ The method and its stopping rule are LIBSVM's (Fan, Chen and Lin, 2005). LIBSVM 
 the matrix for each class, scan it a value at a time, and start afresh for each C.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +16,9 @@ from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import aligned_zeros, compiled, inlined
 from dpmk.threads import map_on_threads
 
-_MOST_STEPS = 10**7
+log = logging.getLogger(__name__)
+
+_STEPS_PER_SET, _MOST_ROUNDS = 50, 1000
 _LANES = 32
 _LEAST_CURVATURE = 1e-30
 
@@ -55,21 +58,37 @@ def solve_path(
     """Coefficients (outputs, sets) and intercepts for each ascending C, each from the last."""
     (n_outputs, n_sets), diagonal = dual.targets.shape, matrix.diagonal()
     coefficients, residuals = np.zeros((n_outputs, n_sets)), _room_for_rows(n_outputs, matrix)
-    residuals[:, :n_sets] = dual.targets
+    residuals[:, :n_sets], unfinished = dual.targets, []
 
     def solve(cost: float, intercepts: np.ndarray, pending: Iterator[int]) -> None:
         room = _room_for_rows(4, matrix)
         room[0, :n_sets] = diagonal
         for output in pending:
             limits = dual.low[output] * cost, dual.high[output] * cost, dual.ridge[output] / cost
-            state = coefficients[output], residuals[output]
-            intercepts[output] = _solve(matrix, *limits, dual.margin, tolerance, *state, room)
+            own, left = coefficients[output], residuals[output]
+            for _ in range(_MOST_ROUNDS):
+                intercepts[output], n_steps = _solve(
+                    matrix, *limits, dual.margin, tolerance, own, left, room
+                )
+                if n_steps < _STEPS_PER_SET * n_sets:
+                    break
+                left[:n_sets] = dual.targets[output] - _products(matrix, own)  # float32 drifts
+            else:
+                unfinished.append(output)
 
     for cost in costs:
         intercepts, pending = np.empty(n_outputs), iter(range(n_outputs))  # all threads drain it
         workers = [pending] * min(n_threads, n_outputs)
         map_on_threads(partial(solve, cost, intercepts), workers, n_threads)
+        if unfinished:
+            log.warning(f"The SVM stopped short of its optimum at C = {cost:g}. Try a lower C.")
+            unfinished.clear()
         yield coefficients.copy(), intercepts
+
+
+def _products(matrix: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """K·b in float64, without a copy of the matrix."""
+    return np.einsum("i,ij->j", coefficients, matrix[:, : len(matrix)], dtype=np.float64)
 
 
 def _room_for_rows(count: int, matrix: np.ndarray) -> np.ndarray:
@@ -87,8 +106,8 @@ def _solve(
     coefficients: np.ndarray,
     residuals: np.ndarray,
     room: np.ndarray,
-) -> float:
-    """Gives the intercept. `residuals` are the targets less K·b, before and after.
+) -> tuple[float, int]:
+    """Gives the intercept and the steps taken. `residuals` are the targets less K·b throughout.
 
     A coefficient's gain on rising is its residual plus `rising`, which is -inf if it cannot. Its
     loss on falling is its residual plus `falling`. Each step raises one and lowers another.
@@ -100,11 +119,13 @@ def _solve(
     for index in range(len(coefficients)):
         _price(terms, index)
     up, gain = _move(residuals, matrix[0], matrix[0], 0.0, rising, found)
-    for _ in range(_MOST_STEPS):
+    n_steps = 0
+    while True:
         own = diagonal[up] + ridge[up]
         down, least = _partner(residuals, falling, diagonal, matrix[up], own, gain, found)
-        if not gain - least >= tolerance:
+        if not gain - least >= tolerance or n_steps == _STEPS_PER_SET * len(coefficients):
             break
+        n_steps += 1
         curvature = own + diagonal[down] + ridge[down] - 2.0 * matrix[up, down]
         step = (gain - (residuals[down] + falling[down])) / max(curvature, _LEAST_CURVATURE)
         # The margin's slope changes at 0, so a coefficient stops there.
@@ -121,7 +142,7 @@ def _solve(
     for index in range(len(coefficients)):
         if rising[index] == falling[index] and coefficients[index]:
             total, n_free = total + residuals[index] + rising[index], n_free + 1
-    return total / n_free if n_free else (gain + least) / 2
+    return total / n_free if n_free else (gain + least) / 2, n_steps
 
 
 @inlined

@@ -1,8 +1,7 @@
 """Explaining a model's decisions for stored sets or files, as a table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import repeat
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +11,17 @@ from dpmk.cluster.pieces import Piece
 from dpmk.cluster.settings import local_threads
 from dpmk.columns import NO_CODE, as_column, encode
 from dpmk.errors import InputError
-from dpmk.evaluate.spreadsheet import check_destination, write_csv
 from dpmk.evaluate.svm.explainer import Decision, Explainer
 from dpmk.evaluate.svm.measures import decide
 from dpmk.evaluate.svm.model import Model, open_model
 from dpmk.evaluate.svm.reading import Reader
 from dpmk.ingest.listing import Listing
-from dpmk.progress import Progress, silent
+from dpmk.progress import ProgressLike, as_progress
 from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.sets import Sets, read_finite
 from dpmk.storage.files.location import PathLike
+from dpmk.storage.spreadsheet import Exportable
+from dpmk.tables import Table, table_of
 
 if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 _FEW_SETS = 16  # which are quicker to explain here than a cluster is to start
 
 
-@dataclass(frozen=True, eq=False)
-class Explanation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Exportable):
     """One set's `decision` is the `intercept` plus its features' `shares`.
 
     A positive share speaks for the class `towards` or, if that is None, for a larger quantity.
@@ -41,32 +41,47 @@ class Explanation:
     towards: Any
     decision: float
     intercept: float
-    shares: np.ndarray = field(repr=False)
-    positions: np.ndarray | None = field(repr=False)
-    listing: Listing = field(repr=False)  # of this set alone
+    shares: np.ndarray
+    positions: np.ndarray | None
+    listing: Listing  # of this set alone
+
+    def __repr__(self) -> str:
+        verdict = f"predicted {self.predicted!r}, decision {self.decision:.3g}"
+        return f"<Explanation of {self.id!r}: {verdict}, highest rows {self.highest(3).tolist()}>"
 
     def highest(self, count: int) -> np.ndarray:
         """The rows with the highest shares, highest first."""
         return np.argsort(-self.shares, kind="stable")[:count]
 
-
-class Explanations(list[Explanation]):
-    def to_csv(self, path: "PathLike | None" = None) -> None:
-        """Write a row for each feature to a file, or to standard output."""
-        check_destination(path, *(one.listing for one in self[:1]))
-        n_axes = max(
-            (one.positions.shape[1] for one in self if one.positions is not None), default=0
+    def table(self) -> Table:
+        count, places = len(self.shares), () if self.positions is None else self.positions.T
+        return table_of(
+            id=self.listing.ids.repeat(count),
+            row=np.arange(count),
+            **dict(zip("xyz", places, strict=False)),
+            towards=None if self.towards is None else as_column([self.towards], "").repeat(count),
+            share=self.shares,
         )
-        has_classes = any(one.towards is not None for one in self)
-        header = ["id", "row", *"xyz"[:n_axes], *["towards"] * has_classes, "share"]
 
-        def rows() -> Iterator[tuple[Any, ...]]:
-            for one in self:
-                places = [] if one.positions is None else one.positions.T.tolist()
-                cells = range(len(one.shares)), *places, *[repeat(one.towards)] * has_classes
-                yield from zip(repeat(one.id), *cells, one.shares.tolist())
+    def _inputs(self) -> list[Any]:
+        return [self.listing]
 
-        write_csv(path, header, rows())
+
+class Explanations(list[Explanation], Exportable):
+    """A list with an `Explanation` for each set. Its table has a row for each feature."""
+
+    def __repr__(self) -> str:
+        return f"<Explanations of {len(self):,} set(s)" + (
+            f"; the first: {self[0]}>" if self else ">"
+        )
+
+    def table(self) -> Table:
+        if not (tables := [one.table() for one in self if len(one.shares)]):
+            return dict.fromkeys(("id", "row", "share"), np.empty(0))
+        return {name: np.concatenate([own[name] for own in tables]) for name in tables[0]}
+
+    def _inputs(self) -> list[Any]:
+        return [one.listing for one in self[:1]]
 
 
 def explain(
@@ -76,14 +91,14 @@ def explain(
     client: "ClientLike" = None,
     *,
     towards: Any = None,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Explanations:
     """Each feature's share of the decision, for a store's sets, files or arrays.
 
     `ids` chooses some of the sets. The shares speak for the class `towards`. By default that is the
     second of two classes, as in `decision_function`, and otherwise the predicted one.
     """
-    model = open_model(model)
+    model, progress = open_model(model), as_progress(progress)
     wanted = _class_number(model, towards)
     sets = model.open_sets(sets, progress, with_positions=True)
     model.grids.check_sets(sets)

@@ -26,6 +26,7 @@ _STOPPING = {"maxiter": 500, "ftol": 1e-5, "gtol": 0.0}
 
 
 _MOST_SETS_FOR_DUALS, _MOST_SETS_PER_CLASS = 8192, 64
+_MOST_COST_FOR_DUALS = 400  # times the spread; above any C that tuning tries
 
 
 class _Ranges(NamedTuple):
@@ -76,7 +77,8 @@ class LinearLearner(Learner):
         is_small = len(train) <= min(
             _MOST_SETS_FOR_DUALS, _MOST_SETS_PER_CLASS * len(goals.targets)
         )
-        path = partial(self._dual_path, tolerance) if is_small else self._primal_path
+        is_quick = is_small and costs[-1] * self.spread <= _MOST_COST_FOR_DUALS
+        path = partial(self._dual_path, tolerance) if is_quick else self._primal_path
         for coefficients, intercepts in path(train, goals, costs):
             intercepts = np.where(goals.is_unseen, -np.inf, intercepts * deviation + mean)
             yield Machine(coefficients * deviation, intercepts)
@@ -109,19 +111,19 @@ class LinearLearner(Learner):
             yield solution[:-1], solution[-1]
 
     def _solve(
-        self, train: np.ndarray, goals: _Ranges, cost: float, start: np.ndarray
+        self, train: np.ndarray, ranges: _Ranges, cost: float, start: np.ndarray
     ) -> np.ndarray:
         """Minimise |w|² / 2 + C * weighted squared misses. The last row holds the intercepts.
 
         Landmark features are nearly uncorrelated, so their variances make a good preconditioner.
         """
-        curvature = 2 * cost * np.outer(np.append(self._variances, 1), goals.weights.sum(axis=0))
+        curvature = 2 * cost * np.outer(np.append(self._variances, 1), ranges.weights.sum(axis=0))
         scale = 1 / np.sqrt(1 + 0.25 * curvature)
         tasks = range(0, len(train), self._band * _BANDS_PER_TASK)
 
         def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             solution = scaled.reshape(scale.shape) * scale
-            share = partial(self._loss, train, goals, solution.astype(np.float32))
+            share = partial(self._loss, train, ranges, solution.astype(np.float32))
             loss, gradient = 0.0, np.zeros_like(solution)
             for part, slope in (pool.map if len(tasks) > 1 else map)(share, tasks):
                 loss, gradient = loss + cost * part, gradient + 2 * cost * slope
@@ -135,7 +137,7 @@ class LinearLearner(Learner):
         return found.x.reshape(scale.shape) * scale
 
     def _loss(
-        self, train: np.ndarray, goals: _Ranges, solution: np.ndarray, first: int
+        self, train: np.ndarray, ranges: _Ranges, solution: np.ndarray, first: int
     ) -> tuple[float, np.ndarray]:
         """One task's share of the loss, and half of its gradient."""
         loss, slope = 0.0, np.zeros(solution.shape)
@@ -143,8 +145,8 @@ class LinearLearner(Learner):
             band = slice(start, start + self._band)
             features = self._features[train[band]]
             scores = features @ solution[:-1] + solution[-1]
-            misses = scores - scores.clip(goals.low[band], goals.high[band])
-            weighted = misses * goals.weights[band]
+            misses = scores - scores.clip(ranges.low[band], ranges.high[band])
+            weighted = misses * ranges.weights[band]
             loss += (weighted * misses).sum(dtype=float)
             slope[:-1] += (weighted.T @ features).T
             slope[-1] += weighted.sum(axis=0)

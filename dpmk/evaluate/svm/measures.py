@@ -78,10 +78,11 @@ class OfClasses:
     def _auroc(self, weights: np.ndarray) -> float | None:
         """Exact at the given weights, and to first order at others, as in DeLong's test."""
         tables, areas = self._placements
-        sums = [table @ weights for table in tables]
-        sums[3] = (weights @ self.is_known - sums[2] - sums[3]).round(9)
-        is_defined = (sums[2] > 0) & (sums[3] > 0)
-        beating, beaten = (sums[n][is_defined] / sums[n + 2][is_defined] for n in (0, 1))
+        of_positives, of_negatives, positives, left_out = (table @ weights for table in tables)
+        negatives = (weights @ self.is_known - positives - left_out).round(9)
+        is_defined = (positives > 0) & (negatives > 0)
+        beating = of_positives[is_defined] / positives[is_defined]
+        beaten = of_negatives[is_defined] / negatives[is_defined]
         return _mean((beating + beaten - areas[is_defined]).round(12).clip(0, 1))
 
     @cached_property

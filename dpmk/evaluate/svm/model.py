@@ -20,7 +20,7 @@ from dpmk.ingest.listing import Listing
 from dpmk.ingest.queries import open_sets
 from dpmk.labels.copies import are_copies, whole_groups
 from dpmk.labels.joining import Labels, labels_for
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, ProgressLike, as_progress, silent
 from dpmk.pyramid.matching.matrix import Columns
 from dpmk.pyramid.sets import Sets, as_set, as_sets, read_finite
 from dpmk.storage.files.location import PathLike
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
 class Model(StoredModel):
     """A one-vs-rest classifier or a regressor. Its methods take arrays, a store or files."""
+
+    def __repr__(self) -> str:
+        task = "a quantity" if self.classes is None else f"{len(self.classes):,} classes"
+        return f"<Model of {task}, from {len(self.training_hashes):,} sets: {self.chosen}>"
 
     def predict(self, sets: Any) -> np.ndarray:
         """Each set's class, or its quantity."""
@@ -88,7 +92,8 @@ class Model(StoredModel):
         return Projection(Columns(self.grids, self.support), self.coefficients)
 
     def _scores(self, sets: Any) -> np.ndarray:
-        return self._projection.in_memory(self.open_sets(sets), cpu_count()) + self.intercepts
+        sets = self.open_sets(sets, progress := as_progress(True))
+        return self._projection.in_memory(sets, cpu_count(), progress) + self.intercepts
 
 
 def open_model(path: "PathLike | Model") -> Model:
@@ -99,18 +104,18 @@ def open_model(path: "PathLike | Model") -> Model:
 
 def predict(
     model: "PathLike | Model",
-    store: Any,
+    sets: Any,
     client: "ClientLike" = None,
     *,
     labels: Labels = None,
-    progress: Progress = silent,
+    progress: ProgressLike = True,
 ) -> Predictions:
     """Score a store's sets on Dask, a partition at a time. `client` is as in `compute_gram`.
 
     In place of a store it takes files, which are read as the training sets were, or arrays.
     """
-    model = open_model(model)
-    store = model.open_sets(store, progress)
+    model, progress = open_model(model), as_progress(progress)
+    store = model.open_sets(sets, progress)
     truth, groups = labels_for(listing := Listing.of(store), labels)
     scores, fingerprints = (
         np.empty((len(store), len(model.intercepts))),

@@ -9,9 +9,9 @@ import numpy as np
 from dpmk.columns import NO_CODE, as_numbers, encode, is_blank
 from dpmk.errors import InputError
 from dpmk.evaluate.intervals import Intervals, intervals_of
-from dpmk.evaluate.spreadsheet import write_csv
 from dpmk.evaluate.svm.measures import OfClasses, OfQuantity, decide
-from dpmk.storage.files.location import PathLike
+from dpmk.storage.spreadsheet import Exportable
+from dpmk.tables import Table, table_of
 
 MOST_CONFUSION_CLASSES = 2000
 
@@ -21,7 +21,7 @@ def answers(scores: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictions:
+class Predictions(Exportable):
     """`scores` has a column for each class, or one that favours the second of two classes.
 
     `labels` are the true ones, if known. The sets that `seen` marks were trained on, or their
@@ -48,7 +48,14 @@ class Predictions:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"<Predictions for {len(self)} sets>"
+        name = next(
+            (name for name in ("accuracy", "r2") if self.measures.get(name) is not None), ""
+        )
+        score = f": {name} {self.measures[name]:.3f}" if name else ""
+        return f"<Predictions for {len(self):,} sets{score}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.predicted, dtype, copy=copy)
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -194,19 +201,13 @@ class Predictions:
             if code != NO_CODE
         }
 
-    def to_csv(self, path: "PathLike | None" = None) -> None:
-        """Write a row for each prediction to a file, or to standard output."""
-        columns = {"id": self.ids, "predicted": self.predicted, "label": self.labels, **self.notes}
-        shown = {name: column.tolist() for name, column in columns.items() if column is not None}
+    def table(self) -> Table:
+        columns = table_of(id=self.ids, predicted=self.predicted, label=self.labels, **self.notes)
         names = [] if self.classes is None else self.classes.tolist()[-self.scores.shape[1] :]
-        tables = {"score": self.scores[:, : len(names)]}
-        if self.probabilities is not None:
-            tables["probability"] = self.probabilities[:, -len(names) :]
-        numbers = np.hstack(list(tables.values()))
-        rows = (
-            (*cells, *row.tolist()) for *cells, row in zip(*shown.values(), numbers, strict=True)
-        )
-        write_csv(path, [*shown, *(f"{kind}_{name}" for kind in tables for name in names)], rows)
+        for kind, values in table_of(score=self.scores, probability=self.probabilities).items():
+            own = values.T[values.shape[1] - len(names) :]
+            columns |= {f"{kind}_{name}": one for name, one in zip(names, own, strict=True)}
+        return columns
 
     def require_truth(self) -> np.ndarray:
         if self.labels is None or not self.measures:

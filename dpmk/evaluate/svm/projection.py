@@ -10,6 +10,7 @@ import numpy as np
 
 from dpmk.cluster.pieces import Piece
 from dpmk.evaluate.svm.reading import Reader
+from dpmk.progress import Progress
 from dpmk.pyramid.matching.matrix import Columns, map_sets
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.partitions import sign
@@ -36,14 +37,14 @@ class Projection:
     def of_piece(self, piece: Piece) -> np.ndarray:
         return self.of_signatures(piece.sign(self.columns.grids))
 
-    def in_memory(self, sets: Sets, n_threads: int) -> np.ndarray:
+    def in_memory(self, sets: Sets, n_threads: int, progress: Progress) -> np.ndarray:
         """The outputs, on threads."""
         grids, outputs = self.columns.grids, self._empty(len(sets))
 
         def fill(part: range) -> None:
             outputs[part.start : part.stop] = self.of_signatures(sign(grids, sets, part))
 
-        map_sets(fill, grids, sets, n_threads)
+        map_sets(fill, grids, sets, n_threads, progress)
         return outputs
 
     def of_rows(self, reader: Reader, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What training needs of its sets, from stored Grams or from the sets' features."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,21 +8,22 @@ import numpy as np
 
 from dpmk.cluster.pieces import Piece
 from dpmk.errors import InputError
+from dpmk.evaluate.given_matrix import is_matrix
 from dpmk.evaluate.similarities import Similarities
 from dpmk.evaluate.svm.binned import Counts
 from dpmk.evaluate.svm.kernels import SAMPLE_SETS, Kernel, StoredKernel
 from dpmk.evaluate.svm.memory import fits_in_memory
 from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.reading import Reader
+from dpmk.ingest.queries import holds_sets, is_path, open_sets
+from dpmk.progress import Progress
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.sets import Sets, as_sets
+from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.merging import select
 from dpmk.pyramid.signing.partitions import Counted
 from dpmk.pyramid.summaries import Summaries
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.store import FeatureStore
-from dpmk.storage.files.location import Location
-from dpmk.storage.publishing.header import kind_of
 from dpmk.storage.results.result import Result
 
 MOST_EXACT_BYTES = 2**32
@@ -39,15 +39,15 @@ class Prepared(NamedTuple):
     means: np.ndarray | None
 
 
-def open_source(source: Any, metric: Any) -> "list[Similarities] | Sets":
+def open_source(source: Any, metric: Any, progress: Progress) -> "list[Similarities] | Sets":
     """Square Grams of the same sets, or else the sets themselves."""
-    if isinstance(source, Sets):
-        return open_store(source) if isinstance(source, FeatureStore) else source
-    if _names_a_store(source):
-        return open_store(source) if _holds_features(source) else [_open_square(source, metric)]
-    items = list(source) if isinstance(source, Iterable) else source
-    if not (isinstance(items, list) and items and all(map(_names_a_store, items))):
-        return as_sets(items)
+    if is_matrix(source) or (_names_a_result(source)):
+        return [_open_square(source, metric)]
+    is_one = isinstance(source, Sets) or is_path(source) or not isinstance(source, Iterable)
+    items = source if is_one else list(source)
+    if is_one or not items or not all(map(_names_a_result, items)):
+        sets = open_sets(items, None, progress=progress)
+        return open_store(sets) if isinstance(sets, FeatureStore) else sets
     first, *others = grams = [_open_square(item, metric) for item in items]
     for other in (gram.stored for gram in others):
         if len(other) != len(first.stored) or (other.ids != first.stored.ids).any():
@@ -58,15 +58,8 @@ def open_source(source: Any, metric: Any) -> "list[Similarities] | Sets":
     return grams
 
 
-def _names_a_store(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike | Location | Result)
-
-
-def _holds_features(source: Any) -> bool:
-    if isinstance(source, Result):
-        return False
-    kind = kind_of(location := Location.of(source))
-    return kind == "features" if kind else bool(location.zarr_mark() or location.exists())
+def _names_a_result(source: Any) -> bool:
+    return isinstance(source, Result) or (is_path(source) and not holds_sets(source))
 
 
 def _open_square(source: Any, metric: Any) -> Similarities:

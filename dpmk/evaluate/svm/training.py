@@ -1,9 +1,8 @@
 """From Grams or sets to machines: the choice of a kernel, of C and of the probabilities."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property, partial
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from dpmk.checks import checked_seed, positive_number
 from dpmk.cluster.settings import local_threads
 from dpmk.columns import encode, with_blanks
 from dpmk.errors import InputError
+from dpmk.evaluate.given_matrix import GivenMatrix
 from dpmk.evaluate.svm import sources
 from dpmk.evaluate.svm.binned import BinnedKernel
 from dpmk.evaluate.svm.candidates import binnings, candidates
@@ -25,11 +25,12 @@ from dpmk.evaluate.svm.model import Model
 from dpmk.evaluate.svm.nystrom import DEFAULT_LANDMARKS, choose_landmarks
 from dpmk.evaluate.svm.outcome import Outcome, outcome_of
 from dpmk.evaluate.svm.reading import Reader
+from dpmk.ingest.listing import Listing
 from dpmk.labels.joining import Labels, labels_for
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, as_progress, silent
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.base import Grids
-from dpmk.pyramid.sets import Sets
+from dpmk.pyramid.sets import Sets, SetsInMemory
 
 if TYPE_CHECKING:  # this loads Dask, which validation on a Gram does not need
     from dpmk.cluster.connect import ClientLike
@@ -67,18 +68,26 @@ class Training:
     seed: int = 0
     progress: Progress = silent
 
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Training":
+        """From those of a function's arguments that are its fields."""
+        own = {
+            field.name: arguments[field.name] for field in fields(cls) if field.name in arguments
+        }
+        own["progress"] = as_progress(own["progress"])
+        return cls(**own)
+
     def __post_init__(self) -> None:
         self.C = None if self.C is None else positive_number(self.C, "C")
         self.seed = checked_seed(self.seed)
         self._n_threads = local_threads(self.client)
-        self._opened = opened = sources.open_source(self.source, self.metric)
+        self._opened = opened = sources.open_source(self.source, self.metric, self.progress)
         self.sets: Any = opened if isinstance(opened, Sets) else opened[0].stored
         self._check_options()
         self.described: Any = self.sets
         """Has the sets' `ids`, `labels`, `groups` and `extraction`."""
-        if not hasattr(self.sets, "ids"):
-            ids = np.arange(len(self.sets))
-            self.described = SimpleNamespace(ids=ids, labels=None, groups=None, extraction=None)
+        if isinstance(self.sets, SetsInMemory):
+            self.described = Listing.of(self.sets)
         seen = np.zeros(len(self.sets), bool) if isinstance(opened, Sets) else opened[0].seen
         labelling = labels_for(self.described, self.labels, self.groups)
         self.labelled = outcome_of(labelling, seen, self.task)
@@ -163,6 +172,11 @@ class Training:
         )
 
     def check_can_make_model(self) -> None:
+        if isinstance(self.sets, GivenMatrix):
+            raise InputError(
+                "A plain matrix can be validated, but a model of it could not score new sets. Give "
+                "the sets, or a Gram from `compute_gram`."
+            )
         if self.metric is not None:
             raise InputError(
                 "A model cannot hold a learned metric. Only validate, or drop `metric`."

@@ -2,21 +2,28 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dpmk.columns import as_text
 from dpmk.errors import InputError
+from dpmk.evaluate.given_matrix import GivenMatrix
 from dpmk.evaluate.intervals import Intervals
 from dpmk.evaluate.svm.given_split import GivenSplit, read_split_column, with_split_column
+from dpmk.evaluate.svm.machines import ClassWeight
 from dpmk.evaluate.svm.model import Model
 from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.predictions import Predictions
 from dpmk.evaluate.svm.splits import Fold, Split
 from dpmk.evaluate.svm.training import Training
 from dpmk.labels.joining import Labels, aligned
+from dpmk.progress import ProgressLike
+from dpmk.tables import Table, Tabular, headline, score_table
+
+if TYPE_CHECKING:
+    from dpmk.cluster.connect import ClientLike
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +32,8 @@ log = logging.getLogger(__name__)
 _WIDENING, _WIDENING_OF_REPEATS = 1.35, 1.7
 
 
-@dataclass(frozen=True)
-class Validation:
+@dataclass(frozen=True, repr=False)
+class Validation(Tabular):
     """`measures` pool the out-of-fold `predictions`. `folds` has each one's choices and score.
 
     `baseline` has the same measures for mean pooling with an RBF kernel, on the same folds.
@@ -42,10 +49,18 @@ class Validation:
     """Sets or groups that were joined to another, since they hold a copy of one of its sets."""
     n_landmarks: int | None
     """None where the machines were exact."""
-    folds: list[dict[str, Any]] = field(repr=False)
-    predictions: Predictions = field(repr=False)
-    baseline_predictions: Predictions | None = field(repr=False)
-    model: Model | None = field(default=None, repr=False)
+    folds: list[dict[str, Any]]
+    predictions: Predictions
+    baseline_predictions: Predictions | None
+    model: Model | None = None
+
+    def __repr__(self) -> str:
+        return f"<Validation on {self.n_sets:,} sets: {headline(self.table())}>"
+
+    def table(self) -> Table:
+        names = self.predictions.judge.RANGES if self.predictions.judge else ["accuracy"]
+        scores = {name: self.measures.get(name) for name in names}
+        return score_table(scores, self.interval, self.baseline or {}, self.chance)
 
     @property
     def measures(self) -> dict[str, Any]:
@@ -92,7 +107,16 @@ def cross_validate_svm(
     split: Any = None,
     split_column: str | None = None,
     refit: bool = False,
-    **options: Any,
+    task: str | None = None,
+    C: float | None = None,
+    class_weight: ClassWeight = None,
+    landmarks: int | None = None,
+    kernel: Any = None,
+    max_features: int | None = None,
+    client: "ClientLike" = None,
+    metric: Any = None,
+    seed: int = 0,
+    progress: ProgressLike = True,
 ) -> Validation:
     """Validate a one-vs-rest SVM, or a regressor. `source` and `options` are `train_svm`'s.
 
@@ -102,7 +126,7 @@ def cross_validate_svm(
     `model` is trained on all labelled sets, or on a given split's training sets.
     """
     labels = with_split_column(labels, split_column)
-    training = Training(source, labels, groups, **options)
+    training = Training.of(locals())
     given = _given_split(training, labels, split, split_column)
     splitter = Split(folds, leave_one_group_out, train_per_class, repeats, given)
     if refit:
@@ -163,6 +187,8 @@ def _validate(training: Training, folds: list[Fold]) -> tuple[list[dict[str, Any
 
 
 def _baseline(training: Training, folds: list[Fold]) -> Predictions | None:
+    if isinstance(training.sets, GivenMatrix):
+        return None
     if not training.has_baseline:
         log.info(
             "For the pooling baseline, run the Gram's `compute_gram` again. It keeps its tiles."
@@ -233,7 +259,21 @@ def _priors(training: Training, folds: list[Fold]) -> list[np.ndarray] | None:
     return [(2 * own / own.sum() - 1)[n_classes == 2 :] for own in sizes]
 
 
-def train_svm(source: Any, labels: Labels = None, groups: Any = None, **options: Any) -> Model:
+def train_svm(
+    source: Any,
+    labels: Labels = None,
+    groups: Any = None,
+    *,
+    task: str | None = None,
+    C: float | None = None,
+    class_weight: ClassWeight = None,
+    landmarks: int | None = None,
+    kernel: Any = None,
+    max_features: int | None = None,
+    client: "ClientLike" = None,
+    seed: int = 0,
+    progress: ProgressLike = True,
+) -> Model:
     """Train on all labelled sets of a feature store, a list of sets, or a square Gram.
 
     For sets, it chooses the kernel unless one is given. Of a list of Grams, it chooses one.
@@ -251,4 +291,4 @@ def train_svm(source: Any, labels: Labels = None, groups: Any = None, **options:
     seed : of the splits, the landmarks and a kernel that it chooses.
     progress : called with a stage's name, the units done and the units in all.
     """
-    return Training(source, labels, groups, **options).model()
+    return Training.of(locals()).model()

@@ -1,6 +1,5 @@
 """The grids that need no tuning: wide trees, on columns and positions that they scale."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -22,7 +21,7 @@ from dpmk.pyramid.grids.preparation import Preparation
 from dpmk.pyramid.grids.sample import MOST_VALUES, Sample, SampleSize
 from dpmk.pyramid.grids.scale import round_to_8_bits
 from dpmk.pyramid.grids.scaled_points import NO_PLACES, PointMaker
-from dpmk.pyramid.grids.scaling import LIMIT, choose_scaling, scaled
+from dpmk.pyramid.grids.scaling import choose_scaling, scaled
 from dpmk.pyramid.grids.trees import AnyPoints, Points
 from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import compiled, read_only
@@ -35,7 +34,6 @@ _CELLS_A_SIDE = 3
 _LEAST_EXPLAINED = 0.002
 _LEAST_AGREEMENT = 0.5
 _ROWS_FOR_SPREADS = 2**14
-_MOST_PLACE_SCALE, _MOST_PLACE_COPIES = 2 * (LIMIT - 0.5), 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +72,8 @@ class AutoGrids(ForestGrids):
     SAMPLE_SIZE: ClassVar[SampleSize] = SampleSize(256, least_sets_per_run=4, most_features=2**18)
     USES_POSITIONS = True
 
-    sign_columns: np.ndarray  # (H, SIGN_COLUMNS)
-    place_scales: np.ndarray  # (copies, coordinates), empty where positions play no part
+    sign_columns: np.ndarray  # (H, up to SIGN_COLUMNS)
+    place_scales: np.ndarray  # (coordinates,), empty where positions play no part
 
     @classmethod
     def fit(
@@ -101,8 +99,8 @@ class AutoGrids(ForestGrids):
             return Points.of(values), np.arange(len(members))
 
         trees = grow_trees(draw, n_trees, BRANCHING, DEPTH, n_threads)
-        forest, width = join_trees(trees, n_trees, np.float16), len(centre) + place_scales.size
-        signs = np.array([np.resize(rng.permutation(width), SIGN_COLUMNS) for _ in range(n_trees)])
+        forest, width = join_trees(trees, n_trees, np.float16), len(centre) + len(place_scales)
+        signs = np.array([rng.permutation(width)[:SIGN_COLUMNS] for _ in range(n_trees)])
         values = LEVEL_VALUES[-parameters.n_levels :]
         weights = np.array(parameters.weights or np.cumsum(values[::-1])[::-1])
         own = centre, scales, *forest, signs, place_scales
@@ -110,7 +108,7 @@ class AutoGrids(ForestGrids):
 
     @property
     def n_coordinates(self) -> int:
-        return self.place_scales.shape[1]
+        return len(self.place_scales)
 
     @property
     def depth(self) -> int:
@@ -150,6 +148,8 @@ def _add_signs(
             leaf, signs = simd.scalar(keys, (tree, 1, start + row)), 0
             simd.prefetch(edges, (simd.scalar(keys, (tree, 1, start + min(row + 2, last))), 0))
             for bit in range(SIGN_COLUMNS):
+                if bit == columns.shape[1]:  # a loop of a fixed length is unrolled
+                    break
                 value = simd.scalar(values, (row, simd.scalar(columns, (tree, bit))))
                 signs |= (value > simd.scalar(edges, (leaf, bit))) << bit
             keys[tree, 0, np.uint64(start + row)] = leaf << SIGN_COLUMNS | signs
@@ -173,10 +173,7 @@ def _choose_place_scales(
     if not is_wanted and variance and not _places_matter(points, places, sample.owners[rows]):
         return NO_PLACES
     ratio = POSITIONS_SHARE / (1 - POSITIONS_SHARE) * (variance or 1) / (of_places or 1)
-    # Places must stay within the columns' limit, so beside many columns they are repeated.
-    n_copies = min(math.ceil(ratio / _MOST_PLACE_SCALE**2), _MOST_PLACE_COPIES)
-    scale = min((ratio / n_copies) ** 0.5, _MOST_PLACE_SCALE)
-    return np.full((n_copies, places.shape[1]), round_to_8_bits(scale))
+    return np.full(places.shape[1], round_to_8_bits(min(ratio**0.5, 1e4)))
 
 
 def _places_matter(points: np.ndarray, places: np.ndarray, owners: np.ndarray) -> bool:

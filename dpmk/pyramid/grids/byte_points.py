@@ -102,12 +102,14 @@ def find_nearest(
                 f = words.add_byte_products(f, lanes, words.word(rough, (own[5], 4 * at)))
                 g = words.add_byte_products(g, lanes, words.word(rough, (own[6], 4 * at)))
                 h = words.add_byte_products(h, lanes, words.word(rough, (own[7], 4 * at)))
+            # Each fold interleaves two vectors, so this order leaves the points in theirs.
             scores = _largest_of_four((a, e, c, g), penalties, shift)
             scores = _larger_halves(scores, _largest_of_four((b, f, d, h), penalties, shift))
             simd.store(best, 0, _larger_halves(scores, scores))
             for place in range(min(_AT_ONCE, len(rows) - index)):
                 score, slot = np.int64(best[np.uint64(2 * place)]), np.uint64(index + place)
-                rank = score >> 4 << 32 | _LAST - (first + (~score & 15))
+                node = first + (~score & 15)
+                rank = (score >> 4 << 32) | (_LAST - node)  # to compare with earlier sixteens
                 found[slot] = rank if first == start else max(rank, found[slot])
     for index in range(len(rows)):
         found[index] = _LAST - (found[index] & _LAST)
@@ -122,7 +124,7 @@ def _largest_of_four(products: tuple, penalties: Any, shift: int) -> Any:
 
 @inlined
 def _scores(products: Any, penalties: Any, shift: int) -> Any:
-    return (products + products - penalties << shift) & ~15 | simd.load(_TAGS, 0, SIDE)
+    return (((products + products - penalties) << shift) & ~15) | simd.load(_TAGS, 0, SIDE)
 
 
 @inlined
@@ -165,7 +167,7 @@ def _lay_out(
         products = words.add_byte_products(products, raised, signed)
         excess = words.add_byte_products(excess, _SIGN_BITS, signed)
         simd.store(panel, (at, 0), raised)
-    return (products - excess) & is_used | (is_used ^ -1) & _LAST >> shift
+    return ((products - excess) & is_used) | ((is_used ^ -1) & (_LAST >> shift))
 
 
 @inlined

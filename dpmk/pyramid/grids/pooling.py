@@ -13,8 +13,8 @@ from dpmk.pyramid.native import simd
 from dpmk.pyramid.native.jit import as_readable, compiled, inlined, read_only
 
 LENGTH = 2048  # so that float32 holds each partial sum of a dot product exactly
-STEPS = 1024  # in a spread. Float64 sums these and their squares exactly, so in any order
-_WILD = 4 * LIMIT * STEPS
+FINE_STEPS = 1024  # in a spread. Float64 sums these and their squares exactly, so in any order
+_WILD = 4 * LIMIT * FINE_STEPS
 _DEVIATIONS = 0.5  # how much they count beside the means
 _LEAST_RELIABILITY = 0.02
 _LANES, _ROWS_AT_ONCE = 16, 16
@@ -81,7 +81,7 @@ class Pooling:
     def scaled(self, features: np.ndarray) -> np.ndarray:
         """Prepared features as they enter `moments`: each is the mean of a set of its own."""
         ones = np.ones(len(features), np.int64)
-        return self.sums(features, ones, ones)[:, 1] / STEPS
+        return self.sums(features, ones, ones)[:, 1] / FINE_STEPS
 
     def vectors(self, moments: np.ndarray) -> np.ndarray:
         """(sets, 2 * d + 1) int16. An empty set's is 0."""
@@ -103,7 +103,7 @@ def _agreement(one: np.ndarray, other: np.ndarray) -> float:
 def _moments(sums: np.ndarray) -> np.ndarray:
     """The columns' means, and then their deviations."""
     means, squares = (sums[:, power] / np.maximum(sums[:, 0], 1) for power in (1, 2))
-    return np.hstack([means, np.sqrt(np.maximum(squares - means * means, 0))]) / STEPS
+    return np.hstack([means, np.sqrt(np.maximum(squares - means * means, 0))]) / FINE_STEPS
 
 
 def _sums(
@@ -116,7 +116,7 @@ def _sums(
     """(sets, 3, d): the sums of each column's scaled values to the powers 0, 1 and 2."""
     sums, offsets = np.zeros((len(sizes), 3, len(centre))), offsets_of(sizes)
     sums[:, 0] = np.diff(offsets_of(counts)[offsets])[:, None]
-    scaling, rows = (read_only(centre), read_only(scales * STEPS)), np.flatnonzero(counts)
+    scaling, rows = (read_only(centre), read_only(scales * FINE_STEPS)), np.flatnonzero(counts)
     counted = rows, counts[rows].astype(np.float64)
     _add_up(as_readable(features), *counted, rows.searchsorted(offsets), *scaling, sums)
     return sums
@@ -152,7 +152,9 @@ def _add_columns(some: tuple, column: int, zeros: Any, sums: np.ndarray) -> None
     for index in range(len(rows)):
         simd.prefetch(features, (rows[index] + _ROWS_AT_ONCE, column))
         steps = (simd.load_real(features, (rows[index], column), lanes) - middle) * factors
-        within = simd.rint(simd.smaller(simd.larger(steps, -LIMIT * STEPS), LIMIT * STEPS))
+        within = simd.rint(
+            simd.smaller(simd.larger(steps, -LIMIT * FINE_STEPS), LIMIT * FINE_STEPS)
+        )
         tame = simd.where_below(simd.absolute(steps), _WILD, within, zeros)  # or a fill value
         counted = tame * counts[index]
         once, twice = once + counted, simd.multiply_add(counted, tame, twice)

@@ -3,7 +3,7 @@
 The nearest centre is defined in float64, with the squares summed from the first column to the
 last; a tie goes to the earlier centre. Float32 finds nearly all, and near ties are redone.
 Growing a tree uses the same routine, so it gives the same tree on every CPU. Points that were
-rounded to bytes have a faster routine, which meets the same definition.
+rounded to bytes have a faster routine of their own.
 """
 
 from typing import Any, NamedTuple, TypeAlias

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dpmk.blocks import group_into_blocks, offsets_of
+from dpmk.progress import Progress, Tally, silent
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.matching.panels import Panels, build_panels
 from dpmk.pyramid.matching.tiles import Matcher, mirror_lower_triangle
@@ -22,18 +23,27 @@ Result = TypeVar("Result")
 
 
 def map_sets(
-    work: Callable[[range], Result], grids: Grids, sets: Sets, n_threads: int
+    work: Callable[[range], Result], grids: Grids, sets: Sets, n_threads: int, progress: Progress
 ) -> list[Result]:
     """Work on each partition of the sets, in this process."""
+
+    def reported(part: range) -> Result:
+        result = work(part)
+        tally.add(len(part))
+        return result
+
     grids.check_sets(sets)
-    results = map_on_threads(work, shares_of(sets.sizes, grids, n_threads), n_threads)
+    tally = Tally(progress, "sets", len(sets))
+    results = map_on_threads(reported, shares_of(sets.sizes, grids, n_threads), n_threads)
     sets.check_unchanged()
     return results
 
 
-def sign_sets(grids: Grids, sets: Sets, n_threads: int = 1) -> list[Signatures]:
+def sign_sets(
+    grids: Grids, sets: Sets, n_threads: int = 1, progress: Progress = silent
+) -> list[Signatures]:
     """The signatures of all sets, as consecutive partitions."""
-    return map_sets(partial(sign, grids, sets), grids, sets, n_threads)
+    return map_sets(partial(sign, grids, sets), grids, sets, n_threads, progress)
 
 
 class Columns:
@@ -56,19 +66,26 @@ class Columns:
         )
         return map_on_threads(build_panels, (self.parts[block] for block in blocks), self.n_threads)
 
-    def match(self, rows: Sequence[Signatures], dtype: Any = np.float64) -> np.ndarray:
+    def match(
+        self, rows: Sequence[Signatures], dtype: Any = np.float64, progress: Progress = silent
+    ) -> np.ndarray:
         """The (rows, columns) kernel matrix."""
-        return self._matrix(rows, dtype, lower_triangle=False)
+        return self._matrix(rows, dtype, progress, lower_triangle=False)
 
-    def gram(self, dtype: Any = np.float64) -> np.ndarray:
+    def gram(self, dtype: Any = np.float64, progress: Progress = silent) -> np.ndarray:
         """These sets against themselves."""
-        matrix = self._matrix(self.parts, dtype, lower_triangle=True)
+        matrix = self._matrix(self.parts, dtype, progress, lower_triangle=True)
         mirror_lower_triangle(matrix)
         return matrix
 
-    def _matrix(self, rows: Sequence[Signatures], dtype: Any, lower_triangle: bool) -> np.ndarray:
+    def _matrix(
+        self, rows: Sequence[Signatures], dtype: Any, progress: Progress, lower_triangle: bool
+    ) -> np.ndarray:
         edges = offsets_of([len(part.sizes) for part in rows])
         matrix = np.empty((edges[-1], len(self)), dtype)
+        tally = Tally(
+            progress, "pairs", np.diff(edges) @ edges[1:] if lower_triangle else matrix.size
+        )
 
         def fill(panels: Panels, first: int, pending: Iterator[int]) -> None:
             matcher = Matcher(self.grids, panels)
@@ -77,6 +94,7 @@ class Columns:
                 last = min(first + len(panels.sizes), stop if lower_triangle else len(self))
                 if last > first:
                     matcher.match(rows[index], matrix[start:stop, first:last])
+                    tally.add((stop - start) * (last - first))
 
         first, n_threads = 0, min(self.n_threads, len(rows))
         for panels in self.blocks:

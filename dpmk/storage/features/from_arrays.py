@@ -1,6 +1,11 @@
 """`write_store`: a feature store from arrays in Python."""
 
+import os
+import tempfile
+import uuid
 from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from dpmk.columns import COLUMNS, as_column
@@ -8,12 +13,13 @@ from dpmk.errors import InputError
 from dpmk.pyramid.feature_set import EXTRAS
 from dpmk.pyramid.sets import (
     as_set,
+    as_sets,
 )
 from dpmk.storage.features.extras import GivenExtra, attach_extras
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.features.writer import open_writer
-from dpmk.storage.files.location import PathLike
+from dpmk.storage.files.location import Location, PathLike
 
 
 def write_store(
@@ -55,3 +61,23 @@ def write_store(
         for name in (name for name in columns if len(columns[name]) > count):
             raise InputError(f"There are {count} sets, but {len(columns[name])} {name}.")
     return open_store(path)
+
+
+def as_store(sets: Any, out: "PathLike | None") -> FeatureStore:
+    """Workers read from a store, so sets in memory get one: beside `out`, or else a temporary."""
+    if isinstance(sets, str | os.PathLike | Location | FeatureStore):
+        return open_store(sets)
+    sets = as_sets(sets)
+    place = scratch_place() if out is None else Location(f"{Location.of(out).address}.sets")
+    columns = (getattr(sets, name, None) for name in COLUMNS)
+    return write_store(place, sets, *columns, overwrite=True)
+
+
+def scratch_place() -> Location:
+    """A new place for a store, which lasts until Python exits."""
+    return Location.of(Path(_scratch_folder().name, f"{uuid.uuid4().hex[:8]}.zarr"))
+
+
+@cache
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="dpmk-")

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 from dpmk.blocks import offsets_of
-from dpmk.columns import COLUMNS, as_column, register_ids
+from dpmk.columns import COLUMNS, as_column, positions_of_ids, register_ids
 from dpmk.errors import ChangedError, DamagedError, InputError
 from dpmk.pyramid.feature_set import extras_of
 from dpmk.pyramid.sets import REAL_KINDS, Sets
@@ -19,13 +19,15 @@ from dpmk.storage.files.arrays import digest_of, is_chunk, read_selection
 from dpmk.storage.files.location import Location, Stamp
 from dpmk.storage.files.rows import RowReader
 from dpmk.storage.publishing.published import Published
+from dpmk.tables import Table, Tabular, table_of
 
 
-class FeatureStore(Sets):
-    """A lazy sequence of (m, d) arrays, with `ids`, `labels` and `groups`.
+class FeatureStore(Sets, Tabular):
+    """Stored sets, which are read only when they are used.
 
-    Each is a `FeatureSet` if the store has positions or weights.
-    `extraction` is the record of how `ingest_files` made the features, or None.
+    `store[3]` and `store["cat/1.jpg"]` give one set as an (m, d) array, by position or by id. It is
+    a `FeatureSet` if the store has positions or weights. `sizes`, `ids`, `labels` and `groups` have
+    a value for each set. `extraction` records how `ingest_files` made the features, or is None.
     """
 
     dtype: np.dtype
@@ -51,7 +53,15 @@ class FeatureStore(Sets):
         self._state_when_opened = self._state(len(self))
 
     def __repr__(self) -> str:
-        return f"<FeatureStore {self.location}: {len(self)} sets of dimension {self.dimension}>"
+        return f"<FeatureStore {self.location}: {len(self):,} sets of dimension {self.dimension}>"
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, int | np.integer | slice):
+            key = positions_of_ids(self.ids, key, self.location)
+        return super().__getitem__(key)
+
+    def table(self) -> Table:
+        return table_of(id=self.ids, size=self.sizes, label=self.labels, group=self.groups)
 
     def __getstate__(self) -> dict[str, Any]:
         self.check_unchanged()  # scikit-learn's caches know a store by its pickle

@@ -1,5 +1,6 @@
 """Reading a finished Gram matrix."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,16 +9,22 @@ from typing import Any, cast
 import numpy as np
 
 from dpmk.errors import DamagedError, InputError
-from dpmk.storage.files.location import PathLike
+from dpmk.storage.files.location import Location, PathLike
 from dpmk.storage.publishing.published import Published, open_published
 from dpmk.storage.results.chunks import GramChunks, copy_cells
 from dpmk.storage.results.journal import RESULT_KINDS, Journal
+from dpmk.storage.results.matrix import Matrix
 from dpmk.storage.results.neighbours import Neighbours
 from dpmk.storage.results.result import Result
 
 
-class Gram(Result):
-    """A stored kernel matrix: square, or new sets (rows) against an earlier run's (columns)."""
+class Gram(Result, Matrix):
+    """A stored kernel matrix: square, or new sets (rows) against an earlier run's (columns).
+
+    It is read only when it is used. `np.asarray(gram)` reads all of it, and `gram[:3, :3]` or
+    `gram["a.jpg", "b.jpg"]` a part. `ids`, `labels` and `groups` describe the rows, and
+    `column_ids`, `column_labels` and `column_groups` the columns.
+    """
 
     def __init__(self, published: Published) -> None:
         super().__init__(published)
@@ -25,7 +32,6 @@ class Gram(Result):
         self.chunks = GramChunks(published.place("gram"), self.plan)
 
     def to_numpy(self, rows: Any = None, columns: Any = None) -> np.ndarray:
-        """The chosen rows and columns (slices, positions or masks), as C-order float64."""
         return self._read(rows, columns, np.float64)
 
     def to_distances(self, rows: Any = None, columns: Any = None) -> np.ndarray:
@@ -33,7 +39,6 @@ class Gram(Result):
         return self._as_distances(self.to_numpy(rows, columns))
 
     def row_blocks(self) -> Iterator[tuple[range, np.ndarray]]:
-        """The matrix as float32, one band of chunks at a time."""
         for start in range(0, len(self), self.plan.chunk):
             rows = range(start, min(start + self.plan.chunk, len(self)))
             yield rows, self._read(rows, None, np.float32)
@@ -50,7 +55,7 @@ class Gram(Result):
         )
 
     def _read(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
-        rows, columns = map(chosen_positions, (rows, columns), self.shape)
+        rows, columns = map(np.ravel, self.positions_of(rows, columns))
         with self.published.reading(), ThreadPoolExecutor() as pool:
             matrix = np.empty((len(rows), len(columns)), dtype)
             copy_cells(self.chunks.read, self.plan.chunk, rows, columns, matrix, pool.map)
@@ -67,16 +72,6 @@ def _read_block(
     return values
 
 
-def chosen_positions(selection: Any, length: int) -> np.ndarray:
-    if selection is None or isinstance(selection, slice):
-        return np.arange(length)[selection or slice(None)]
-    wanted = np.ravel(selection)
-    try:
-        return np.arange(length)[wanted if len(wanted) else []]
-    except IndexError as error:
-        raise InputError(f"Cannot select from {length} sets: {error}") from error
-
-
 def open_gram(path: "PathLike | Gram") -> Gram:
     """Open a finished matrix. An unfinished or damaged one is refused, and a stale one warns."""
     if not isinstance(path, Gram):
@@ -85,6 +80,11 @@ def open_gram(path: "PathLike | Gram") -> Gram:
 
 
 def up_to_date_gram(path: "PathLike | Gram") -> Gram:
+    if not isinstance(path, str | os.PathLike | Location | Gram):
+        raise InputError(
+            f"A metric belongs to one fitted kernel, so it needs a Gram from `compute_gram`, not a "
+            f"{type(path).__name__}."
+        )
     gram = path if isinstance(path, Gram) else open_published(path, _whole_gram, "gram")
     gram.check_up_to_date()
     return gram

@@ -1,6 +1,7 @@
 """The result of a top-k job, and its checkpoint."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from dpmk.storage.publishing.published import Published, open_published
 from dpmk.storage.results.chunks import GramChunks
 from dpmk.storage.results.journal import Journal, Plan
 from dpmk.storage.results.result import Result
+from dpmk.storage.spreadsheet import Exportable
+from dpmk.tables import Table, neighbour_table
 
 NEIGHBOURS = "neighbours", "scores"
 CANDIDATES = "candidates/positions", "candidates/scores"
@@ -22,7 +25,7 @@ SPARES = "spares/positions", "spares/scores"
 """The next best of those, which move up when sets are removed. -1 marks a place that is empty."""
 
 
-class Neighbours(Result):
+class Neighbours(Result, Exportable):
     """Each set's best neighbours: `positions` and `scores` (n, k), best first, itself left out.
 
     The scores are the kernel's or, if `rerank` names one, that exact measure's.
@@ -32,6 +35,18 @@ class Neighbours(Result):
         super().__init__(published)
         self.positions, self.scores = map(published.read, NEIGHBOURS)
         self.rerank = self.plan.rerank
+
+    def table(self) -> Table:
+        columns = SimpleNamespace(ids=self.column_ids, labels=self.column_labels)
+        return neighbour_table(self, columns, self.positions, self.scores)
+
+    def _inputs(self) -> list[Any]:
+        return [self]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        raise InputError(
+            f"{self.location} holds only neighbours. Use its .positions, .scores or .to_graph()."
+        )
 
     def to_graph(self) -> Any:
         """The sparse distances sqrt(2 - 2K), for estimators with `metric="precomputed"`.

@@ -157,6 +157,10 @@ class Result:
             settings |= {n: value for n, value in asdict(parameters).items() if value != usual[n]}
         return {name: value for name, value in settings.items() if value is not None}
 
+    def rerun(self) -> tuple[str, dict[str, Any]]:
+        """The function and the options that bring this result up to date."""
+        return self._job, {"store": str(self.store_location), **self._settings(None)}
+
     def note_if_stale(self) -> None:
         try:
             self.check_up_to_date()
@@ -167,8 +171,10 @@ class Result:
         return self.plan.n_rows
 
     def __repr__(self) -> str:
-        shape = f"{self.plan.n_rows} x {self.plan.n_columns}"
-        return f"<{type(self).__name__} {self.location}: {shape} sets>"
+        shape = f"{self.plan.n_rows:,} x {self.plan.n_columns:,} sets"
+        kept = f", the best {self.plan.top_k:,} of each" if self.plan.top_k else ""
+        measure = self.plan.rerank or f"the {self.plan.parameters['kind']} kernel"
+        return f"<{type(self).__name__} {self.location}: {shape}{kept}, by {measure}>"
 
     def _as_distances(self, scores: np.ndarray) -> np.ndarray:
         if not self.plan.parameters["normalize"]:

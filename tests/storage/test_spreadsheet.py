@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dpmk
-from dpmk.evaluate.spreadsheet import check_destination, write_csv
+from dpmk.storage.spreadsheet import check_destination, write_csv
 
 
 def test_text_never_becomes_a_formula(tmp_path):

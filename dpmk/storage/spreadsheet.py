@@ -16,6 +16,7 @@ from dpmk.errors import InputError
 from dpmk.formats import KINDS
 from dpmk.storage.files.arrays import METADATA
 from dpmk.storage.files.location import Location, PathLike
+from dpmk.tables import Tabular, rows_of
 
 _ROWS_AT_ONCE = 4096
 # Spreadsheets run what starts with = + - @, also in their full-width forms and after blanks.
@@ -44,6 +45,19 @@ def write_csv(
         return
     for text in batches:
         sys.stdout.write(_CONTROL.sub("?", text) if sys.stdout.isatty() else text)
+
+
+class Exportable(Tabular):
+    """A result whose table can be written to a file."""
+
+    def to_csv(self, path: "PathLike | None" = None) -> None:
+        """Write the table of `to_pandas` to a file, or to standard output."""
+        check_destination(path, *self._inputs())
+        write_csv(path, list(table := self.table()), rows_of(table))
+
+    def _inputs(self) -> list[Any]:
+        """What the file must not replace."""
+        return []
 
 
 def _batches(rows: Iterator[Iterable[Any]]) -> Iterator[str]:

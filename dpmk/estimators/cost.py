@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dpmk.errors import InputError
+from dpmk.estimators.base import sets_of
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.grids.uniform import UniformGrids
 from dpmk.pyramid.matching.matrix import Columns, sign_sets
-from dpmk.pyramid.sets import as_sets
 
 
 def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:
@@ -23,7 +23,7 @@ def matching_cost(sets: Any, others: Any = None, *, grids: Grids) -> np.ndarray:
     # Powers of two differ exactly, so the bins' side is multiplied in only at the end.
     costs = 2.0 ** np.arange(grids.n_levels)
     costing = replace(grids.with_normalize(False), weights=costs)
-    rows = sign_sets(costing, as_sets(sets))
-    columns = Columns(costing, rows if others is None else sign_sets(costing, as_sets(others)))
+    rows = sign_sets(costing, sets_of(sets))
+    columns = Columns(costing, rows if others is None else sign_sets(costing, sets_of(others)))
     matrix = columns.gram() if others is None else columns.match(rows)
     return matrix * (grids.shifts.shape[1] * grids.finest_side)
