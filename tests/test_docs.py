@@ -8,13 +8,14 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from string import ascii_lowercase
 
 import pytest
 
 import dpmk
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -23,12 +24,31 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 )
 def test_the_examples_run(page, cli):
     names = {"__name__": "example"}
+    if page.stem == "documents":
+        save_a_tiny_encoder(Path("sentence-transformers/all-MiniLM-L6-v2"))
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
             continue
         for line in code.replace("\\\n", " ").splitlines():
             run_in_shell(line, cli)
+
+
+def save_a_tiny_encoder(folder):
+    """A folder of the model's name is used in place of a download."""
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *ascii_lowercase]
+    words += [f"##{letter}" for letter in ascii_lowercase]
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(words), intermediate_size=8, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(words))
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^\.\. auto\w+:: (\w+)", (ROOT / "docs/api.rst").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(dpmk.__all__)
+    assert all(getattr(dpmk, name).__doc__ for name in listed)
 
 
 def run_in_shell(line, cli):

@@ -27,7 +27,7 @@ def print_result(
     `steps` are the commands to suggest next, each with what it is for.
     """
     if as_json:
-        print_json({**data, "next": [command for command, _ in steps]} if steps else data)
+        print_json(data)
         return
     shown = [(name, value) for name, value in fields.items() if value is not None]
     for line in (*table_lines(shown, "<<"), *below, *[""] * bool(steps)):

@@ -88,11 +88,11 @@ def _advice(result: Any) -> Text:
         return None
     source = result if result.is_square else result.reference()
     out = unused_path(source.header["store"], f"auto.{source.plan.kind}.zarr")
-    flags = {"store": source.store_location, "kernel": "auto", "out": out}
+    flags = {"store": str(source.store_location), "kernel": "auto", "out": out}
     first = command("gram", **flags, top_k=source.plan.top_k)
     if result.is_square:
         return first
-    flags = {"store": result.store_location, "against": out}
+    flags = {"store": str(result.store_location), "against": out}
     flags["out"] = unused_path(result.header["store"], f"against-auto.{result.plan.kind}.zarr")
     return f"{first} && {command('gram', **flags, top_k=result.plan.top_k)}"
 

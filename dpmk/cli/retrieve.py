@@ -26,8 +26,8 @@ def retrieve(
     k: Annotated[
         int,
         Option(
-            "--top",
             "--top-k",
+            "--top",
             metavar="K",
             help="How many neighbours to list, and to score precision at.",
         ),

@@ -146,7 +146,7 @@ def svm(
             trained = validation.model  # type: ignore[assignment]
     if model:
         trained.save(model, overwrite)
-    features = store or sources[0].store_location
+    features = store or str(sources[0].store_location)
     steps = suggestions.after_training(model, validation, features) if model else []
     if not validation:
         print_training(None, trained, files, None, steps, as_json)

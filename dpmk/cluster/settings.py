@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from joblib import cpu_count
-
 from dpmk.checks import whole_number
 from dpmk.errors import InputError
 
@@ -35,4 +33,6 @@ class ClusterSettings:
 
 def local_threads(client: object) -> int:
     """For the work that a job does in the caller's process."""
+    from joblib import cpu_count  # which would slow every command's start
+
     return (client.workers if isinstance(client, ClusterSettings) else None) or cpu_count()

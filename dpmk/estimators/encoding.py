@@ -38,8 +38,10 @@ class PyramidEncoder(SetTransformer):
 
     Parameters
     ----------
-    kernel : one of dpmk's kernels, `DAPMK()` by default, or a run's `grids`.
-    dtype : float64, or float32 to save a third of the memory.
+    kernel
+        One of dpmk's kernels, `DAPMK()` by default, or a run's `grids`.
+    dtype
+        Float64, or float32 to save a third of the memory.
 
     Examples
     --------

@@ -25,18 +25,26 @@ class ITML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    bounds : the squared distances that similar pairs should stay below and others above, as
+    bounds
+        The squared distances that similar pairs should stay below and others above, as
         multiples of the median. Chosen by validation if None.
-    slack : the cost of missing a bound; larger fits harder. Chosen by validation if None.
-    n_constraints : the most pairs to use; by default 40 for each vector, up to 80,000.
-    validate : keep the identity unless a metric beats it on vectors that were left out.
-    random_state : the seed of the sampled pairs, the folds and the hyperplanes of `hash`.
+    slack
+        The cost of missing a bound; larger fits harder. Chosen by validation if None.
+    n_constraints
+        The most pairs to use; by default 40 for each vector, up to 80,000.
+    validate
+        Keep the identity unless a metric beats it on vectors that were left out.
+    random_state
+        The seed of the sampled pairs, the folds and the hyperplanes of `hash`.
 
     Attributes
     ----------
-    components_ : the map G, of shape (d, d). The Mahalanobis matrix is `matrix_` = G'G.
-    bounds_, slack_ : those that were used, or None if G is the identity.
-    validation_ : the validated score without the metric and with it.
+    components_
+        The map G, of shape (d, d). The Mahalanobis matrix is `matrix_` = G'G.
+    bounds_, slack_
+        Those that were used, or None if G is the identity.
+    validation_
+        The validated score without the metric and with it.
 
     Examples
     --------

@@ -77,21 +77,36 @@ class DAPMK(SetKernel):
 
     Parameters
     ----------
-    n_components : the dimension k of each projection.
-    n_projections : the number H of pyramids that are averaged.
-    n_levels : the levels L of each pyramid. The last is a single bin.
-    finest_side : the side of the finest bins, or "auto" to estimate it from a sample.
-    weights : the worth of a match at each level; 1, 1/2, 1/4... by default.
-    normalize : divide by sqrt(K(X, X) * K(Y, Y)).
-    grids : grids to use as they are. Then only `normalize` and `n_jobs` still count.
-    random_state : the seed of the projections, shifts and samples.
-    standardize : first give each column mean 0 and deviation 1.
-    unit_length : then scale each feature to length 1.
-    max_features : use a seeded sample of this many features of any larger set.
-    mass : what a set's features in a bin are worth: "count", "share", "root" or "presence".
-    rarity : weight each bin by log(sets / sets that hold it), to this power.
-    pooling : the share of the kernel that compares sets' means and deviations, or "auto".
-    n_jobs : threads; -1 is one for each core.
+    n_components
+        The dimension k of each projection.
+    n_projections
+        The number H of pyramids that are averaged.
+    n_levels
+        The levels L of each pyramid. The last is a single bin.
+    finest_side
+        The side of the finest bins, or "auto" to estimate it from a sample.
+    weights
+        The worth of a match at each level; 1, 1/2, 1/4... by default.
+    normalize
+        Divide by sqrt(K(X, X) * K(Y, Y)).
+    grids
+        Grids to use as they are. Then only `normalize` and `n_jobs` still count.
+    random_state
+        The seed of the projections, shifts and samples.
+    standardize
+        First give each column mean 0 and deviation 1.
+    unit_length
+        Then scale each feature to length 1.
+    max_features
+        Use a seeded sample of this many features of any larger set.
+    mass
+        What a set's features in a bin are worth: "count", "share", "root" or "presence".
+    rarity
+        Weight each bin by log(sets / sets that hold it), to this power.
+    pooling
+        The share of the kernel that compares sets' means and deviations, or "auto".
+    n_jobs
+        Threads; -1 is one for each core.
 
     Examples
     --------

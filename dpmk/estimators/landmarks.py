@@ -22,9 +22,12 @@ class LandmarkFeatures(SetTransformer):
 
     Parameters
     ----------
-    kernel : one of dpmk's kernels, `DAPMK()` by default. Its `n_jobs` applies.
-    n_landmarks : how many of the fitted sets to compare with, and so the vectors' length.
-    random_state : the seed of their choice.
+    kernel
+        One of dpmk's kernels, `DAPMK()` by default. Its `n_jobs` applies.
+    n_landmarks
+        How many of the fitted sets to compare with, and so the vectors' length.
+    random_state
+        The seed of their choice.
 
     Examples
     --------

@@ -69,13 +69,20 @@ class SetClassifier(ClassifierMixin, SetMachine):
 
     Parameters
     ----------
-    kernel : one of dpmk's kernels, to use instead of choosing one.
-    C : the cost of a margin error, to use instead of choosing one.
-    class_weight : "balanced", or a mapping from classes to weights.
-    landmarks : compare with only this many sets. By default it is exact if that fits in memory.
-    max_features : use a seeded sample of this many features of any larger set.
-    random_state : the seed of all sampling.
-    n_jobs : threads for `fit`; -1 is one for each core.
+    kernel
+        One of dpmk's kernels, to use instead of choosing one.
+    C
+        The cost of a margin error, to use instead of choosing one.
+    class_weight
+        "balanced", or a mapping from classes to weights.
+    landmarks
+        Compare with only this many sets. By default it is exact if that fits in memory.
+    max_features
+        Use a seeded sample of this many features of any larger set.
+    random_state
+        The seed of all sampling.
+    n_jobs
+        Threads for `fit`; -1 is one for each core.
 
     Examples
     --------

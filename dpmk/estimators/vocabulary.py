@@ -14,16 +14,22 @@ from dpmk.pyramid.grids.vocabulary import VocabularyParameters
 class VocabularyPMK(SetKernel):
     """The pyramid match on bins that hierarchical k-means finds in a sample of the features.
 
+    The parameters that are not listed here are `DAPMK`'s.
+
     Parameters
     ----------
-    branching : the parts that each bin splits into at the next finer level.
-    n_trees : the number of pyramids that are averaged, each from a sample of its own.
-    n_levels : the levels of each pyramid. The last is a single bin.
-    weights : the worth of a match at each level; by default from its median bin diameter.
-    binarize : keep of each value only whether it is above its column's median.
-    balance : divide each column by its spread to this power, from 0 to 1.
-
-    The other parameters are `DAPMK`'s.
+    branching
+        The parts that each bin splits into at the next finer level.
+    n_trees
+        The number of pyramids that are averaged, each from a sample of its own.
+    n_levels
+        The levels of each pyramid. The last is a single bin.
+    weights
+        The worth of a match at each level; by default from its median bin diameter.
+    binarize
+        Keep of each value only whether it is above its column's median.
+    balance
+        Divide each column by its spread to this power, from 0 to 1.
 
     Examples
     --------
@@ -54,13 +60,15 @@ class AutoPMK(SetKernel):
     It matches the roots of sets' shares in the bins of k-means trees, gives rare bins more weight,
     and blends in a comparison of the sets' means and deviations. It scales the columns itself.
 
+    The parameters that are not listed here are `DAPMK`'s.
+
     Parameters
     ----------
-    n_trees : the number of pyramids that are averaged. More are slower and a little better.
-    use_positions : whether features match only near the same place in their sets. By default
-        they do if they have positions, and if like features lie in like places.
-
-    The other parameters are `DAPMK`'s.
+    n_trees
+        The number of pyramids that are averaged. More are slower and a little better.
+    use_positions
+        Whether features match only near the same place in their sets. By default they do if
+        they have positions, and if like features lie in like places.
 
     Examples
     --------
@@ -88,13 +96,16 @@ class SpatialPMK(SetKernel):
 
     The sets need positions, as a store of images or a `FeatureSet` has.
 
+    The parameters that are not listed here are `DAPMK`'s.
+
     Parameters
     ----------
-    n_words : the size of a vocabulary, which k-means finds in a sample of the features.
-    n_vocabularies : the number of pyramids that are averaged, each with its own vocabulary.
-    n_levels : the grids of cells. Three are the whole set, 2 x 2 and 4 x 4.
-
-    The other parameters are `DAPMK`'s.
+    n_words
+        The size of a vocabulary, which k-means finds in a sample of the features.
+    n_vocabularies
+        The number of pyramids that are averaged, each with its own vocabulary.
+    n_levels
+        The grids of cells. Three are the whole set, 2 x 2 and 4 x 4.
 
     Examples
     --------

@@ -63,9 +63,23 @@ def map_collection(
     seed: int = 0,
     progress: ProgressLike = True,
 ) -> Map:
-    """Place the sets of a matrix or a top-k result by t-SNE, and cluster the places by k-means.
+    """Place the sets on a plane by t-SNE, cluster the places by k-means, and return a `Map`.
 
-    By default the clusters are as many as give the best silhouette. Labels decide nothing.
+    Parameters
+    ----------
+    gram
+        A Gram or a top-k result, or its path; a square matrix; or sets, which the auto kernel
+        then compares.
+    n_clusters
+        By default the number with the best silhouette.
+    labels
+        For the plot's colours; they decide nothing. By default the stored ones.
+    metric
+        A learned `Metric`, or its path.
+    seed
+        Another one gives another layout.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     progress, rng = as_progress(progress), np.random.default_rng(checked_seed(seed))
     result = open_scores(gram, progress, _NEIGHBOURS if metric is None else None)

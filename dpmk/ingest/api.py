@@ -111,13 +111,39 @@ def ingest_files(
     client: "ClientLike" = None,
     progress: ProgressLike = True,
 ) -> IngestResult:
-    """Stream files and folders into a feature store.
+    """Read files and folders into a feature store, and return an `IngestResult`.
 
-    `append` adds the sets that are new. `sync` also replaces, relabels and removes sets, so that
-    the store matches its sources; with `dry_run` it only finds the `changes`.
+    Most files need no option, and an error names the one that is needed. Each keyword is a flag of
+    `dpmk ingest`, so `id_column="bag"` is `--id-column bag`. The manual's Sources page describes
+    those that are not listed here.
 
-    `options` are the other flags of `dpmk ingest`, such as `id_column="bag"` or `header=False`.
-    `like` is any of dpmk's stores, whose way of extracting features is used again.
+    Parameters
+    ----------
+    sources
+        A path, or a list of paths.
+    store
+        Where to write.
+    append
+        Add the sets that are new to an earlier store.
+    sync
+        Also replace, relabel and remove sets, so that the store matches its sources.
+    overwrite
+        Replace an earlier store.
+    dry_run
+        With `sync`, only find what would change.
+    like
+        Any of dpmk's stores, whose way of making features is used again.
+    skip_bad
+        Leave bad files out, and list them.
+    encoder
+        A pretrained model for images or texts: its name on Hugging Face, or a folder.
+    labels
+        A table with a row for each set, or the name of an array.
+    client
+        A Dask client or `ClusterSettings`. By default the active client, or else this machine's
+        cores.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     options, progress = {n: v for n, v in locals().items() if n in GIVEN}, as_progress(progress)
     if append + sync + overwrite > 1:

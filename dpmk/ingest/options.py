@@ -99,8 +99,6 @@ class Options:
     def of(cls, given: Mapping[str, Any]) -> "Options":
         """Checked options from a caller's keywords."""
         kinds = {field.name: field.type for field in fields(cls)}
-        if unknown := sorted(given.keys() - set(GIVEN)):
-            raise InputError(f"There is no option {unknown[0]!r}. Choose from {', '.join(GIVEN)}.")
         values: dict[str, Any] = {
             name: _as_text(value) if kinds[name] == str | None else value
             for name, value in given.items()

@@ -19,7 +19,17 @@ _USUAL_LABELS, _USUAL_GROUPS = ("label", "labels", "class"), ("group", "groups")
 
 @dataclass(frozen=True)
 class LabelTable:
-    """A CSV, Parquet or Excel file with a row for each set or, with `join_on`, each group."""
+    """A CSV, Parquet or Excel file of labels, to give as `labels=`.
+
+    Parameters
+    ----------
+    label_column, group_column
+        Which columns hold those, by name or by position from 0.
+    join_column
+        The column that names the sets.
+    join_on
+        "group" if that column names groups, as in a table with a row for each patient.
+    """
 
     path: "str | os.PathLike[str]"
     label_column: str | None = None

@@ -55,11 +55,30 @@ def learn_metric(
     overwrite: bool = False,
     progress: ProgressLike = True,
 ) -> Metric:
-    """Learn a metric by ITML in kernel space, and save it. It applies to unseen sets too.
+    """Learn from labels or pairs which differences matter, and save that as a `Metric`.
 
-    It learns from the stored labels, from `labels`, or from `pairs`: a table, or rows of
-    (id, id, is_similar). `holdout` is a share of each class whose labels are left for testing.
-    At most `max_basis` sets are used. The other parameters are those of `dpmk.ITML`.
+    The method is ITML in the kernel's space. The parameters that are not listed here are those of
+    `dpmk.ITML`.
+
+    Parameters
+    ----------
+    gram
+        A square, normalised Gram, or its path.
+    out
+        Where to save the metric.
+    labels
+        One for each set, a mapping from ids, or a table (a path or a `LabelTable`). By default
+        the stored ones.
+    pairs
+        In place of labels, a table or rows of (id, id, is_similar).
+    holdout
+        The share of each class whose labels are left for testing.
+    max_basis
+        Learn from at most this many sets.
+    overwrite
+        Replace an earlier metric.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     gram, out, progress = up_to_date_gram(gram), Location.of(out), as_progress(progress)
     trainer = Trainer(bounds, slack, n_constraints, validate, seed)

@@ -50,12 +50,30 @@ def build_index(
     overwrite: bool = False,
     progress: ProgressLike = True,
 ) -> Index:
-    """Index a store's sets on Dask. Run again, it resumes, or brings the index up to date.
+    """Make an `Index` of some sets, on Dask. Run again, it resumes or updates `out`.
 
-    With `append`, the sets of another store join those in `out`. `kernel` and `client` are as in
-    `compute_gram`, but a new index gets `AutoPMK()` by default, and a `metric` brings its own.
-    `n_bits` is the length of a set's code, 16384 by default; 0 makes a smaller index, for exact
-    search only.
+    Parameters
+    ----------
+    store
+        A list of (m, d) arrays, a feature store, or its path.
+    out
+        Where to write. By default beside the store.
+    kernel
+        One of dpmk's kernels. A new index gets `AutoPMK()` by default.
+    client
+        A Dask client or `ClusterSettings`. By default the active client, or else this machine's
+        cores.
+    metric
+        A learned `Metric` to search by, which brings its own kernel.
+    n_bits
+        The length of a set's hash code; 16,384 by default. With 0 the index is smaller, and is
+        always scanned.
+    append
+        Add another store's sets to the index in `out`.
+    overwrite
+        Replace an earlier index.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     store, progress = as_store(store, out), as_progress(progress)
     out = Location.of(out or store.location.beside("index"))

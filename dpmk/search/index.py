@@ -44,7 +44,7 @@ _FURTHER_QUERY = 1 / 4  # of the first one's cost, in a scan that they share
 
 
 class Index:
-    """`ids`, `labels` and `groups` describe the sets at the positions that `search` returns."""
+    """Sets that are ready to be searched. `ids`, `labels` and `groups` have a value for each."""
 
     n_added = n_removed = 0
     """By the `build_index` that returned this index. A changed set counts as both."""
@@ -92,17 +92,28 @@ class Index:
         rerank: str | None = None,
         progress: ProgressLike = True,
     ) -> Found:
-        """The positions and exact scores of each set's best `k` neighbours, or of all if fewer.
+        """Find each query's most similar sets, and return them as `Found`.
 
-        `sets` is a sequence of (m, d) arrays, a feature store, or files. With the auto kernel, a
-        set that is far larger than the query scores by how much of the query it contains, if that
-        is more than the kernel's value. `whole` turns that off.
+        With the auto kernel, a short query also finds the far larger sets that contain it.
 
-        With `rerank`, "matching" or "maxsim", the kernel only picks candidates. That measure orders
-        them, on the features of the indexed store, and gives the scores.
-
-        `candidates` trades recall for speed: how many sets hashing or `rerank` scores for each
-        query or, below 1, what share of the index.
+        Parameters
+        ----------
+        sets
+            The queries: a list of (m, d) arrays, a feature store, files or `Texts`.
+        k
+            How many neighbours to find for each.
+        method
+            "exact" scans all sets, "hash" scores only likely ones, and "auto" hashes if that is
+            quicker and finds nearly all.
+        candidates
+            How many sets hashing or `rerank` scores for each query or, below 1, what share of the
+            index. More is slower and misses fewer.
+        whole
+            Compare whole sets, even where the query is short.
+        rerank
+            "matching" or "maxsim", to order the candidates by that exact measure.
+        progress
+            Whether to show progress bars, or a function to report to.
         """
         k = min(whole_number(k, "The number of neighbours", 1), len(self))
         if method not in METHODS:

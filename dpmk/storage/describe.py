@@ -36,7 +36,7 @@ Check = Callable[[], object]
 
 
 def describe(path: PathLike) -> dict[str, Any]:
-    """Facts about any of dpmk's stores, finished or not."""
+    """A dictionary of facts about any of dpmk's stores, finished or not, as `dpmk info` shows."""
     root = Location.of(path)
     published = Published.find(root)
     if published is None or published.kind == "features":

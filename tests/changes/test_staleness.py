@@ -52,7 +52,9 @@ def test_an_open_index_notices_a_removal(cli, files):
     with pytest.raises(dpmk.StaleError):
         index.search(QUERY)
     assert dpmk.open_index(index.location, allow_stale=True).search(QUERY).scores.max() == 1
-    assert "a/p0-0" not in follow(cli, "search", "--index", index.location, QUERY).out
+    assert (
+        "a/p0-0" not in follow(cli, "search", "--index", index.location, QUERY).out.split("Next")[0]
+    )
 
 
 def test_each_store_of_an_index_updates_its_own_sets(tmp_path):

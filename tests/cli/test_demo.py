@@ -1,5 +1,4 @@
 import shlex
-from pathlib import Path
 
 import numpy as np
 
@@ -13,13 +12,13 @@ def test_the_demo_classifies_digits_and_suggests_commands_that_work(cli):
     # As a first attempt that was killed at once leaves it.
     write_header(Location.of("-my demo/digits.zarr"), {"kind": "features", "finished": None})
     outcome = cli("demo", "--out=-my demo")
-    summary, suggestions = outcome.out.split("Try next:\n")
+    summary, suggestions = outcome.out.split("Next")
     assert float(summary.split("Accuracy")[1].split("%")[0]) > 95
 
-    commands = [shlex.split(line)[1:] for line in suggestions.splitlines()]
-    assert [command[0] for command in commands] == ["info", "retrieve", "svm", "gram"]
-    assert all(Path(word).exists() for c in commands for word in c if word.endswith(".zarr"))
-    assert cli(*commands[0], "--json").json["n_sets"] == 1797
+    commands = [shlex.split(line, comments=True)[1:] for line in suggestions.splitlines()]
+    assert [command[0] for command in commands] == ["retrieve", "svm", "info"]
+    assert cli(*commands[0], "--json").json["query"] == 42
+    assert cli("info", "--json", *commands[2][1:]).json["n_sets"] == 1797
 
     again = cli("demo", "--out=-my demo", "--json")
     assert f"{again.json['accuracy']:.1%}" in summary

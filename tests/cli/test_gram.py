@@ -19,7 +19,7 @@ def gram(cli):
 
 def test_results_go_to_standard_output_and_plain_progress_to_standard_error(gram, tmp_path):
     outcome = gram("--tile-size", 6)
-    result, sets, tiles, time = outcome.out.splitlines()
+    result, sets, tiles, time = outcome.out.split("\n\nNext")[0].splitlines()
     assert result.split(None, 1) == ["Result", str(tmp_path.resolve() / "features.gram.zarr")]
     assert (sets, tiles) == ("Sets    12 x 12", "Tiles   3 computed, 0 reused")
     assert time.startswith("Time")

@@ -96,7 +96,10 @@ def test_a_query_is_found_by_a_numeric_id(cli, grams):
     scores = dpmk.open_gram(grams[1]).to_numpy()[7]
     result = cli("retrieve", "--gram", grams[1], "--query", 7, "--top", 2, "--json").json
     assert [found["id"] for found in result["neighbours"]] == (-scores).argsort()[1:3].tolist()
-    assert len(cli("retrieve", "--gram", grams[1], "--query", 7).out.splitlines()) == 11
+    assert (
+        len(cli("retrieve", "--gram", grams[1], "--query", 7).out.split("\n\n")[0].splitlines())
+        == 11
+    )
 
 
 def test_neighbours_are_exported_without_labels_but_scores_need_them(cli, grams):

@@ -113,7 +113,6 @@ def test_a_value_too_large_to_bin_is_named(kernel):
     ("sets", "message"),
     [
         ([], "no sets"),
-        ("features.zarr", "dpmk.open_store"),
         (np.zeros((4, 3)), r"set 0 has shape \(3,\)"),
         ([SETS[0], np.ones((2, 5))], "set 1 has features of dimension 5, but 6"),
         ([[[1, 2], [3]]], "set 0 is not a rectangular"),

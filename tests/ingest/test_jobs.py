@@ -164,7 +164,6 @@ def test_repeated_ids_are_refused_or_told_apart(source, store, sets):
         ({"encoder": "a/b"}, "`encoder` is for images and texts"),
         ({"grid_points": 200}, "square"),
         ({"label_pattern": "("}, "regular expression"),
-        ({"colour": True}, "no option 'colour'"),
         ({"include": "*.jpg"}, "nothing that dpmk reads"),
     ],
 )

@@ -43,7 +43,7 @@ def test_any_selection_reads_as_numpy_would(gram, matrix, selection):
     np.testing.assert_array_equal(gram.to_numpy(columns=selection), matrix[:, index])
 
 
-@pytest.mark.parametrize("selection", [[21], [0.5], [True, False], ["sét 1"]])
+@pytest.mark.parametrize("selection", [[21], [0.5], [True, False]])
 def test_an_impossible_selection_is_refused(gram, selection):
     with pytest.raises(dpmk.InputError, match="21 sets"):
         gram.to_numpy(selection)

@@ -38,12 +38,30 @@ def compute_gram(
     overwrite: bool = False,
     progress: ProgressLike = True,
 ) -> Gram:
-    """Compute a store's kernel matrix on Dask. Run again, it resumes, mends or updates `out`.
+    """Compute the similarity of every pair of sets, on Dask, and store it as a `Gram`.
 
-    `kernel` is one of dpmk's estimators, `DAPMK()` by default. As in `fit`, grids are chosen afresh
-    unless its `grids=` gives them. With `against`, the columns and the grids are an earlier run's.
-    `client` is a Dask client or `ClusterSettings`; by default the active client, or else a local
-    cluster that lives for the call. The result's `report` says what was done.
+    Run again, it resumes, mends or updates `out`. The result's `report` says what was done.
+
+    Parameters
+    ----------
+    store
+        A list of (m, d) arrays, a feature store, or its path.
+    out
+        Where to write. By default beside the store.
+    kernel
+        One of dpmk's kernels, such as `AutoPMK()`; by default `DAPMK()`. It is fitted afresh
+        unless it was given `grids`.
+    client
+        A Dask client or `ClusterSettings`. By default the active client, or else this machine's
+        cores.
+    against
+        An earlier result. Its sets become the columns, and its fitted kernel is used.
+    tile_size
+        The sets along a tile's side. By default as many as fit the workers' memory.
+    overwrite
+        Replace an earlier result that cannot be updated.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     job = make_job(store, out, kernel, client, against, None, tile_size, overwrite)
     return cast(Gram, run_job(job, client, as_progress(progress)))
@@ -64,11 +82,21 @@ def compute_neighbours(
     overwrite: bool = False,
     progress: ProgressLike = True,
 ) -> Neighbours:
-    """As `compute_gram`, but keep only each set's `k` best neighbours: never n x n values.
+    """Compare all pairs of sets, but keep only each set's best `Neighbours`.
 
-    With `rerank`, "matching" or "maxsim", the kernel only picks so many `candidates` for each set,
-    and is `AutoPMK()` by default. That exact measure orders them, and gives the scores. `features`
-    names the store of `against`'s sets, if it has moved.
+    The parameters that are not listed here are those of `compute_gram`.
+
+    Parameters
+    ----------
+    k
+        How many neighbours to keep for each set.
+    rerank
+        "matching" or "maxsim". The kernel, by default `AutoPMK()`, then only picks candidates,
+        and this exact measure orders them and gives the scores.
+    candidates
+        How many sets `rerank` scores for each one.
+    features
+        The store of `against`'s sets, if it has moved.
     """
     reranking = rerank, candidates, features
     job = make_job(store, out, kernel, client, against, k or 0, tile_size, overwrite, *reranking)

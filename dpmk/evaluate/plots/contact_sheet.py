@@ -26,9 +26,10 @@ class _Cell(NamedTuple):
 
 
 def plot_neighbours(ranking: Any, path: "PathLike | None" = None, images: Folder = None) -> Any:
-    """A contact sheet of what `rank_neighbours` or `Index.search` found. Frames show the classes.
+    """Draw each query's image beside its neighbours', and return the figure.
 
-    Ids are paths below the folders that `ingest_files` read, or else below `images`.
+    It takes the result of `Index.search` or `rank_neighbours`. The frames show the classes. If the
+    images have moved since they were ingested, give their folder as `images`.
     """
     queries, columns, (n_queries, k) = ranking.queries, ranking.columns, ranking.positions.shape
     check_sheet_size(n_queries, k)

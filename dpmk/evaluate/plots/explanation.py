@@ -23,9 +23,10 @@ def plot_explanation(
     path: "PathLike | None" = None,
     images: Folder = None,
 ) -> Any:
-    """One set of `explain`'s: its highest and lowest shares and, given positions, a heat map.
+    """Draw one set's `Explanation`, and return the figure.
 
-    The map lies over the set's image, which is found as `plot_neighbours` finds it.
+    It shows the highest and lowest shares and, if the set has positions, a heat map. That lies over
+    the set's image, if it has one. If the images have moved, give their folder as `images`.
     """
     if isinstance(explanation, list):
         check_one_set(len(explanation))

@@ -28,9 +28,10 @@ def plot_map(
     images: Folder = None,
     thumbnails: bool = True,
 ) -> Any:
-    """`colour_by` is "label" or "cluster"; by default the labels, if there are any.
+    """Draw a `Map`, and return the figure.
 
-    Images, found as `plot_neighbours` finds them, are spread over the map as thumbnails.
+    `colour_by` is "label" or "cluster"; by default the labels, if there are any. Sets that came
+    from images are shown as thumbnails. If the images have moved, give their folder as `images`.
     """
     places, labels = collection.places, with_blanks(collection.labels)
     by_label = colours_by_label(colour_by, labels)

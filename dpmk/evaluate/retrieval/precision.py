@@ -49,8 +49,8 @@ def score_list(
     ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True)) + 1
     edges, found = np.append(0, ends), np.append(0.0, hits.cumsum()[ends - 1])
     if is_tie_cut:
-        # Which of the last tied sets made the list was up to the store's order. So they count for
-        # no more than the list before them or, if that is empty, than chance.
+        # The store's order decided which of the last tied sets got in. So cap their precision at
+        # that of the sets before them, or at chance if the whole list is one tie.
         rate = found[-2] / edges[-2] if edges[-2] else n_relevant / n_candidates
         found[-1] = min(found[-1], found[-2] + (edges[-1] - edges[-2]) * rate)
     average = np.diff(found) @ (found[1:] / ends) / min(n_relevant, len(scores))

@@ -25,7 +25,7 @@ MOST_NEIGHBOURS = 10**8
 
 @dataclass(frozen=True, repr=False)
 class Ranking(Exportable):
-    """The columns (`positions`, `scores`) nearest to some `rows` of a result, best first."""
+    """The best neighbours of some sets of a result: `ids`, `positions` and `scores`, best first."""
 
     result: Result
     rows: np.ndarray
@@ -76,10 +76,30 @@ def rank_neighbours(
     other_groups: bool = True,
     progress: ProgressLike = True,
 ) -> Ranking:
-    """The `k` best neighbours of the set with the id `query`, or of every set, itself left out.
+    """List the best neighbours of one set or of every set, as a `Ranking`.
 
-    Of equal scores, the earlier set comes first. The lists include a query's own group.
-    `expand` lets its best neighbours join it, and `other_groups` takes those from other groups.
+    A set is not its own neighbour, but its group may be. Of equal scores, the earlier set is first.
+
+    Parameters
+    ----------
+    gram
+        A Gram or a top-k result, or its path; a square matrix; or sets, which the auto kernel
+        then compares.
+    query
+        The id of one set. By default every set is a query.
+    k
+        How many neighbours to list.
+    labels
+        To show beside the neighbours. By default the stored ones.
+    metric
+        A learned `Metric`, or its path.
+    expand
+        Search with each query and its best neighbours together: five if True, or else this
+        many.
+    other_groups
+        Take those joining neighbours only from other groups.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     progress, whole = as_progress(progress), expand or metric is not None
     k = whole_number(k, "The number of neighbours", 1)

@@ -33,9 +33,11 @@ _MUTUAL_WIDENING, _ONE_WAY_WIDENING = 1.6, 1.1
 
 @dataclass(frozen=True, repr=False)
 class Retrieval(Tabular):
-    """Means over the queries. Of a top-k result, `map` covers only the first `depth` ranks.
+    """What `evaluate_retrieval` measured. `to_pandas` gives the scores as a table.
 
-    `interval` (95%), `baseline` (mean pooling) and `chance` each hold `map` and `precision_at`.
+    `map` is the mean average precision, and `precision_at` maps each k to the precision there. Each
+    of `interval` (95%), `baseline` (mean pooling) and `chance` holds both. Of a top-k result, `map`
+    covers only the first `depth` neighbours.
     """
 
     gram: str
@@ -97,11 +99,29 @@ def evaluate_retrieval(
     metric: Any = None,
     progress: ProgressLike = True,
 ) -> Retrieval:
-    """Score each labelled row's ranking of the labelled columns, beside mean pooling and chance.
+    """Measure how often a set's neighbours share its label, and return a `Retrieval`.
 
-    `gram` is a square, rectangular or top-k result, read a block of rows at a time.
-    A query's own group and its copies are left out; with `other_groups=False`, only itself is.
-    `expand` lets its best neighbours join it: five if True, or else that many.
+    Each labelled set is a query in turn. The scores stand beside those of mean pooling and chance.
+
+    Parameters
+    ----------
+    gram
+        A Gram or a top-k result, or its path; a square matrix; or sets, which the auto kernel
+        then compares.
+    labels
+        One for each set, a mapping from ids, or a table (a path or a `LabelTable`). By default
+        the stored ones.
+    ks
+        The numbers of neighbours at which to measure precision.
+    other_groups
+        Leave a query's own group and its copies out of its answers.
+    expand
+        Search with each query and its best neighbours together: five if True, or else this
+        many.
+    metric
+        A learned `Metric`, or its path.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     progress, n_neighbours = as_progress(progress), n_joining(expand)
     similarities = Similarities(open_scores(gram, progress), metric)

@@ -93,10 +93,24 @@ def explain(
     towards: Any = None,
     progress: ProgressLike = True,
 ) -> Explanations:
-    """Each feature's share of the decision, for a store's sets, files or arrays.
+    """Find each feature's share of a model's decision, and return `Explanations`.
 
-    `ids` chooses some of the sets. The shares speak for the class `towards`. By default that is the
-    second of two classes, as in `decision_function`, and otherwise the predicted one.
+    Parameters
+    ----------
+    model
+        A `Model`, its path, or a fitted `SetClassifier` or `SetRegressor`.
+    sets
+        A list of (m, d) arrays, a feature store, or the path of one or of files.
+    ids
+        The sets to explain. By default all.
+    client
+        A Dask client or `ClusterSettings`. By default the active client, or else this machine's
+        cores.
+    towards
+        The class that a positive share speaks for. By default the second of two classes, and
+        otherwise the predicted one.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     model, progress = open_model(model), as_progress(progress)
     wanted = _class_number(model, towards)

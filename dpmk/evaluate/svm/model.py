@@ -110,9 +110,22 @@ def predict(
     labels: Labels = None,
     progress: ProgressLike = True,
 ) -> Predictions:
-    """Score a store's sets on Dask, a partition at a time. `client` is as in `compute_gram`.
+    """Predict many sets on Dask, and return `Predictions`.
 
-    In place of a store it takes files, which are read as the training sets were, or arrays.
+    Parameters
+    ----------
+    model
+        A `Model`, its path, or a fitted `SetClassifier` or `SetRegressor`.
+    sets
+        A list of (m, d) arrays, a feature store, or the path of one or of files. Files are read
+        as the training sets were.
+    client
+        A Dask client or `ClusterSettings`. By default the active client, or else this machine's
+        cores.
+    labels
+        The true ones, to measure the model by. By default those of the sets.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     model, progress = open_model(model), as_progress(progress)
     store = model.open_sets(sets, progress)

@@ -22,11 +22,11 @@ def answers(scores: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions(Exportable):
-    """`scores` has a column for each class, or one that favours the second of two classes.
+    """Each set's `predicted` class or quantity, with its `scores` and `probabilities`.
 
-    `labels` are the true ones, if known. The sets that `seen` marks were trained on, or their
-    group or a copy was, and count in no measure. A set that was predicted in several repeats
-    counts once, with the mean of its results.
+    `scores` has a column for each class. Two classes share one, which favours the second. If the
+    true `labels` are known, `measures` says how good the predictions are. Those leave out the sets
+    that `seen` marks, which the model was trained on, as it was or through its group or a copy.
     """
 
     ids: np.ndarray

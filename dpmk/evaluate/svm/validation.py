@@ -34,9 +34,11 @@ _WIDENING, _WIDENING_OF_REPEATS = 1.35, 1.7
 
 @dataclass(frozen=True, repr=False)
 class Validation(Tabular):
-    """`measures` pool the out-of-fold `predictions`. `folds` has each one's choices and score.
+    """What `cross_validate_svm` measured. `to_pandas` gives the scores as a table.
 
-    `baseline` has the same measures for mean pooling with an RBF kernel, on the same folds.
+    `measures` are those of all the folds' `predictions` together, with a 95% `interval`. `baseline`
+    has the same for mean pooling, and `chance` for a guess. `folds` has each fold's choices and
+    score.
     """
 
     task: str
@@ -118,12 +120,30 @@ def cross_validate_svm(
     seed: int = 0,
     progress: ProgressLike = True,
 ) -> Validation:
-    """Validate a one-vs-rest SVM, or a regressor. `source` and `options` are `train_svm`'s.
+    """Measure how well a support vector machine predicts the labels, and return a `Validation`.
 
-    The default is 5 stratified folds that keep groups and copies whole. Every choice is made
-    within a fold's training sets. `split` gives each set's side, as "train" or "test", or its fold;
-    `split_column` names the column of the `labels` table that does. With `refit`, the result's
-    `model` is trained on all labelled sets, or on a given split's training sets.
+    Every choice is made within a fold's training sets. `source` may also be a square matrix. The
+    parameters that are not listed here are those of `train_svm`.
+
+    Parameters
+    ----------
+    folds
+        How many stratified folds; 5 by default. They keep groups and copies whole.
+    leave_one_group_out
+        Make one fold for each group.
+    train_per_class
+        Train on this many sets of each class, and test on the rest.
+    repeats
+        Split afresh this many times.
+    split
+        Each set's side, as "train" or "test", or its fold.
+    split_column
+        The column of the `labels` table that holds that.
+    refit
+        Also give the result a `model`, trained on all labelled sets or on a given split's
+        training sets.
+    metric
+        A learned `Metric`, or its path. Sets whose labels it saw are never tested.
     """
     labels = with_split_column(labels, split_column)
     training = Training.of(locals())
@@ -274,21 +294,38 @@ def train_svm(
     seed: int = 0,
     progress: ProgressLike = True,
 ) -> Model:
-    """Train on all labelled sets of a feature store, a list of sets, or a square Gram.
+    """Train a `Model` on all the labelled sets.
 
-    For sets, it chooses the kernel unless one is given. Of a list of Grams, it chooses one.
-
-    Options
-    -------
-    task : "classification" or "regression"; by default, whichever the labels look like.
-    C : the cost of a margin error; by default chosen by validation within the training sets.
-    class_weight : "balanced", or a mapping from classes to weights.
-    landmarks : train a linear machine on this many landmarks. Sets get 1,000 if they are too many
-        for an exact machine.
-    kernel, client : for sets, as in `compute_gram`.
-    max_features : where it chooses the kernel, use a seeded sample of any larger set.
-    metric : for validation only, a learned metric. Sets whose labels it saw are never tested.
-    seed : of the splits, the landmarks and a kernel that it chooses.
-    progress : called with a stage's name, the units done and the units in all.
+    Parameters
+    ----------
+    source
+        Sets in any form, for which it chooses the kernel; or a square Gram; or a list of Grams,
+        of which it chooses one.
+    labels
+        One for each set, a mapping from ids, or a table (a path or a `LabelTable`). By default
+        the stored ones.
+    groups
+        What must stay on one side of a split, such as each set's patient.
+    task
+        "classification" or "regression". By default, whichever the labels look like.
+    C
+        The cost of a training error. By default it is chosen by validation.
+    class_weight
+        "balanced", or a mapping from classes to weights.
+    landmarks
+        Compare each set with only this many others. By default it is 1,000 if the sets are too
+        many for an exact machine.
+    kernel
+        One of dpmk's kernels, to use in place of choosing one.
+    max_features
+        While it chooses the kernel, use a seeded sample of this many features of any larger
+        set.
+    client
+        A Dask client or `ClusterSettings`. By default the active client, or else this machine's
+        cores.
+    seed
+        Of all sampling.
+    progress
+        Whether to show progress bars, or a function to report to.
     """
     return Training.of(locals()).model()

@@ -25,9 +25,10 @@ _OPTIONAL_PARTS = {"masses": Masses, "pooling": Pooling}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grids(ABC):
-    """How features become nested bins, and what a match at each level is worth.
+    """A fitted kernel: the bins that features fall in, and what a match in each is worth.
 
-    Kernels differ only in their subclass. Its further fields must be arrays, numbers or None.
+    Take it from a kernel's `grids_` or a result's `grids`, and give it to a kernel as `grids=`.
+    Each kind of kernel has a subclass, whose further fields must be arrays, numbers or None.
     """
 
     SAMPLE_SIZE: ClassVar[SampleSize]
