@@ -11,7 +11,7 @@ from dpmk.ingest.arrays.bundle import bundle_sets
 from dpmk.ingest.cleaning import cleaned
 from dpmk.ingest.findings import Bad, Bundle, Finding, FoundSet, Table, unclear
 from dpmk.ingest.options import ROLES, Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 _NO_CLASS = re.compile(r"fold|seed|run|part|shard|bucket|batch|year|month|day|date|dt")
 

@@ -16,15 +16,8 @@ from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import GIVEN, PRECOMPUTED, Options
 from dpmk.ingest.reading import read_files
 from dpmk.ingest.run import Run
-from dpmk.ingest.sources import (
-    SourceFile,
-    Sources,
-    count_suffixes,
-    find_files,
-    known_root,
-    lies_below,
-    source_paths,
-)
+from dpmk.ingest.source_file import SourceFile, count_suffixes
+from dpmk.ingest.sources import Sources, find_files, known_root, lies_below, source_paths
 from dpmk.ingest.syncing import Changes
 from dpmk.ingest.watching import ColumnWatch
 from dpmk.progress import Progress, ProgressLike, as_progress, silent

@@ -26,9 +26,8 @@ class Appender:
         for found in sets:
             size = found.features.nbytes
             if size and (found.features.dtype != dtype or size > BATCH_BYTES):
-                self._add(
-                    batch, is_all=False
-                )  # joining could round one dtype to another, or copy a giant
+                # Joining could round one dtype to another, or copy a giant.
+                self._add(batch, is_all=False)
                 n_bytes, dtype = 0, found.features.dtype
             batch.append(found)
             n_bytes += size

@@ -8,7 +8,7 @@ from dpmk.ingest.extras import CommonExtras
 from dpmk.ingest.findings import Bad, Finding, FoundSet, Note, Verdict, names_option, unclear
 from dpmk.ingest.labels import Labeller
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.ingest.watching import ColumnWatch, PaddingWatch
 from dpmk.storage.features.extraction import Extraction
 

@@ -15,7 +15,7 @@ from dpmk.errors import InputError
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.findings import RELEASED, FoundSet
 from dpmk.ingest.labels import Labeller
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.pyramid.feature_set import extras_of
 from dpmk.storage.features.layouts import open_first_sets
 from dpmk.storage.features.ledger import MEMBER as LEDGER
@@ -127,9 +127,8 @@ class Comparison:
         if self.sync:
             sets = list(self.checker.accept(sets))
         elif sets:
-            labeller = Labeller(
-                self.checker.options, [file.id for file in same]
-            )  # with rows of its own
+            # It has rows of its own.
+            labeller = Labeller(self.checker.options, [file.id for file in same])
             for _, found in sets:
                 with suppress(InputError):  # a table may list only the new sets
                     labeller.apply(found)

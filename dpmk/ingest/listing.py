@@ -10,7 +10,8 @@ import numpy as np
 from dpmk.columns import as_text, position_of
 from dpmk.errors import InputError
 from dpmk.formats import KINDS
-from dpmk.ingest.sources import find_image, is_of_images
+from dpmk.ingest.source_file import find_image
+from dpmk.ingest.sources import is_of_images
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.files.location import Location
 

@@ -15,7 +15,7 @@ from dpmk.formats import FORMATS, TABLES
 from dpmk.ingest.admission import read_file, reader_of
 from dpmk.ingest.findings import BytesRead, Finding, FoundSet
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.progress import Progress
 
 if TYPE_CHECKING:

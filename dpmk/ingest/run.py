@@ -9,7 +9,7 @@ from dpmk.ingest.appending import Appender
 from dpmk.ingest.checking import SetChecker
 from dpmk.ingest.comparing import Comparison, Stored
 from dpmk.ingest.findings import Finding, FoundSet, Verdict
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.ingest.syncing import Changes, Sync
 from dpmk.progress import Progress
 from dpmk.storage.features.extraction import Extraction, check_same_extraction

@@ -3,23 +3,20 @@
 import glob
 import os
 import re
-import stat
-import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
-from dpmk.columns import side_in
 from dpmk.errors import InputError
 from dpmk.formats import FORMATS, KINDS, TABLES, without_endings
 from dpmk.ingest.findings import folder_of, unclear
 from dpmk.ingest.folders import meaning_of
 from dpmk.ingest.options import SIFT, Options
+from dpmk.ingest.source_file import SourceFile, as_one, count_suffixes, describe_file
 from dpmk.storage.features.extraction import Extraction
 from dpmk.storage.features.layouts import natural_order
 from dpmk.storage.files.location import ZARR_MARKS, Location
@@ -39,28 +36,6 @@ _LITTER = re.compile(
 )
 _PART = re.compile(r"(part|data|train|test|validation)[-.]\d+\b.*\.(parquet|arrow)")
 _PROSE = re.compile(r"(readme|licen[cs]e)(\.|$)", re.IGNORECASE)
-
-
-@dataclass(frozen=True, slots=True)
-class SourceFile:
-    path: str
-    root: str
-    """The source folder, or the folder of a file that was named as a source."""
-    id: str
-    """The path below the root."""
-    suffix: str
-    size: int
-    times: tuple[int, ...] = ()
-    """When it was last written, and when anything about it last changed, in nanoseconds."""
-    kind: str | None = None
-    label: str = ""
-    folder_columns: tuple[tuple[str, str], ...] = ()
-    parts: tuple[str, ...] = ()
-    """The paths of all the files that make one table, if there are several."""
-
-    @property
-    def is_in_a_split(self) -> bool:
-        return any(map(side_in, set(self.id.split("/")[:-1]) - set(self.label.split("/"))))
 
 
 def source_paths(sources: Sources) -> list[Path]:
@@ -136,13 +111,8 @@ def _with_parts_joined(files: list[SourceFile]) -> Iterator[SourceFile]:
         yield (
             parts[0]
             if len(parts) == 1
-            else replace(_as_one(parts), parts=tuple(p.path for p in parts))
+            else replace(as_one(parts), parts=tuple(p.path for p in parts))
         )
-
-
-def _as_one(files: list[SourceFile]) -> SourceFile:
-    times = tuple(map(max, zip(*(file.times for file in files if file.times), strict=True)))
-    return replace(files[0], size=sum(file.size for file in files), times=times)
 
 
 def _choose(
@@ -222,40 +192,8 @@ def _is_zarr(folder: Path) -> bool:
     return any(os.path.exists(folder / name) for name in ZARR_MARKS)
 
 
-def describe_file(path: str, root: str) -> SourceFile:
-    below = os.fsencode(path[len(root) :].lstrip(os.sep)).decode(errors="backslashreplace")
-    name = unicodedata.normalize("NFC", below.replace(os.sep, "/"))
-    stem, suffix = os.path.splitext(name.lower())
-    suffix = os.path.splitext(stem)[1] + suffix if suffix in (".gz", ".zip") else suffix
-    try:
-        status = os.stat(path)
-    except OSError:  # a broken link is kept, so that its reader reports it
-        return SourceFile(path, root, name, suffix, 0, kind=KINDS.get(suffix))
-    times = status.st_mtime_ns, status.st_ctime_ns
-    if stat.S_ISDIR(status.st_mode):
-        whole = SourceFile(path, root, name, ".zarr", 0, times, "zarr")
-        chunks = (os.path.join(place, one) for place, _, names in os.walk(path) for one in names)
-        return _as_one([whole, *(describe_file(chunk, root) for chunk in chunks)])
-    return SourceFile(path, root, name, suffix, status.st_size, times, KINDS.get(suffix))
-
-
 def _readable(file: SourceFile) -> SourceFile:
     if file.kind is None:
         unknown = f"has none of the endings that dpmk reads: {' '.join(KINDS)}."
         raise InputError(f"{file.path} {_CURES.get(file.suffix, unknown)}")
     return file
-
-
-def count_suffixes(files: Iterable[SourceFile]) -> str:
-    counts = Counter(file.suffix or "with no ending" for file in files)
-    return ", ".join(f"{count:,} {suffix}" for suffix, count in counts.most_common(5))
-
-
-def find_image(folders: Iterable[str | os.PathLike[str]], set_id: object) -> Path | None:
-    """The image whose path below one of the folders is a set's id."""
-    for root in () if ".." in str(set_id).split("/") else folders:
-        for form in ("NFC", "NFD"):
-            path = Path(root, unicodedata.normalize(form, str(set_id)).lstrip("/"))  # type: ignore[arg-type]
-            if KINDS.get(path.suffix.lower()) == "images" and os.path.isfile(path):
-                return path
-    return None

@@ -11,7 +11,8 @@ import numpy as np
 
 from dpmk.errors import InputError
 from dpmk.ingest.comparing import Comparison, namesakes
-from dpmk.ingest.sources import SourceFile, lies_below
+from dpmk.ingest.source_file import SourceFile
+from dpmk.ingest.sources import lies_below
 from dpmk.storage.features.editing import Edit
 from dpmk.storage.features.ledger import UNKNOWN
 from dpmk.storage.features.writer import FeatureWriter

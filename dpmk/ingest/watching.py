@@ -5,7 +5,7 @@ import numpy as np
 from dpmk.columns import as_numbers
 from dpmk.ingest.findings import FoundSet, Verdict
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 _SETS_TO_BE_SURE = 20
 _LEAST_STEPS, _LEAST_RISES = 4, 40  # between rows; fewer could look like ids by chance

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dpmk.columns import as_column, as_text, encode, is_blank, with_blanks
+from dpmk.columns import as_column, as_text, encode, is_blank, spelling_notes, with_blanks
 from dpmk.errors import InputError, StoreError
 from dpmk.labels.side_table import LabelTable, SideTable
 
@@ -78,13 +78,9 @@ def _join(
             found = found._replace(labels=given)
     tidy = Labelling(*map(with_blanks, found))
     if found.labels is not None and tidy.labels is not None and found.labels.dtype.kind == "O":
-        for place in np.flatnonzero(found.labels != tidy.labels)[:1]:
-            log.info(spelling_note(found.labels[place], tidy.labels[place]))
+        for note in spelling_notes(zip(found.labels, tidy.labels, strict=True)):
+            log.info(note)
     return tidy
-
-
-def spelling_note(text: str, taken_for: str) -> str:
-    return f"Took the label {text!r} for {repr(taken_for) if taken_for else 'a missing one'}."
 
 
 def aligned(values: Any, ids: np.ndarray, name: str) -> np.ndarray:

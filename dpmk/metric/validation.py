@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dpmk.checks import checked_seed, positive_number, whole_number
 from dpmk.errors import InputError
@@ -11,6 +10,7 @@ from dpmk.metric.itml import Pairs
 from dpmk.metric.spaces import Space
 from dpmk.metric.supervision import Supervision, shares
 from dpmk.progress import Progress, silent
+from dpmk.threads import one_blas_thread
 
 MAX_CONSTRAINTS = 10**7
 _CONSTRAINTS_PER_POINT, _MOST_CONSTRAINTS_BY_DEFAULT = 40, 80_000
@@ -62,7 +62,7 @@ class Trainer:
         progress("learning", 0, _N_FOLDS + 1)
         setting: Setting | None = self._settings[0]
         before = after = None
-        with threadpool_limits(1 if space.dimension < _DIMENSION_WORTH_THREADS else None):
+        with one_blas_thread(space.dimension < _DIMENSION_WORTH_THREADS):
             if self._validate:
                 setting, before, after = self._choose_setting(space, known, progress)
             model = _learn(space, pairs, setting)

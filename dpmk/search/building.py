@@ -156,10 +156,8 @@ def _add_blobs(
 ) -> np.ndarray:
     """List the blobs of all partitions, writing those that are new. Gives the store's hashes."""
     store, earlier, n_others = layout.store, layout.index, len(layout.others)
-    partitions, work = (
-        layout.partitions(recipe.grids),
-        Indexer.of(publication.root, recipe, earlier),
-    )
+    partitions = layout.partitions(recipe.grids)
+    work = Indexer.of(publication.root, recipe, earlier)
     hashes, blobs = in_order(map_partitions(cluster, store, partitions, work, "indexing", progress))
     starts = [layout.places[n_others + sets.start] for sets in partitions]
     by_start = dict(zip(starts, blobs, strict=True))

@@ -60,10 +60,8 @@ class Catalogue:
         self, published: Published, recipe: Recipe, columns: dict[str, np.ndarray]
     ) -> None:
         self.published, self.recipe, self.columns = published, recipe, columns
-        self.signatures, self.extraction = (
-            SignatureStore(published),
-            published.header.get("extraction"),
-        )
+        self.signatures = SignatureStore(published)
+        self.extraction = published.header.get("extraction")
 
     def __len__(self) -> int:
         return self.signatures.partitions[-1].sets.stop

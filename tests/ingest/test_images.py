@@ -4,7 +4,7 @@ import pytest
 
 from dpmk import InputError
 from dpmk.ingest.api import read_sets
-from dpmk.ingest.sources import find_image
+from dpmk.ingest.source_file import find_image
 
 
 @pytest.fixture

@@ -148,9 +148,7 @@ class Forecast:
             return
         with self.job.out.explaining("reach"):
             free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-        if (
-            self.job.published and not self._is_in_place
-        ):  # what an earlier attempt wrote is used again
+        if self.job.published and not self._is_in_place:  # an earlier attempt's files serve again
             attempt = self.job.out / DRAFTS if self.job.published.is_finished else self.job.out
             free += sum(size for size, _ in attempt.stamps().values())
         if (needed := self._disk_bytes(per_feature)) > free:

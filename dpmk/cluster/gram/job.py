@@ -173,9 +173,8 @@ class Job:
         try:
             grids = read_grids(self.out, grids_entry(latest.grids))
         except DamagedError:
-            if (
-                grids := fit_grids(self.kernel, self.store, n_threads=self.n_threads)
-            ).digest != latest.grids:
+            grids = fit_grids(self.kernel, self.store, n_threads=self.n_threads)
+            if grids.digest != latest.grids:
                 raise self._conflict("its grids are damaged, and cannot be chosen again") from None
         return None if needs_new_grids(self.published, grids, self.store) else grids
 

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dpmk.cluster import preflight
 from dpmk.cluster.connect import ClientLike, Cluster, connect
@@ -36,6 +35,7 @@ from dpmk.storage.results.journal import RESULT_KINDS, Journal, Plan
 from dpmk.storage.results.neighbours import NEIGHBOURS
 from dpmk.storage.results.result import Result, RunReport
 from dpmk.storage.signatures import SignatureStore, bytes_per_set, partitions_of
+from dpmk.threads import one_blas_thread
 
 _MOST_ROUNDS = 3
 
@@ -185,10 +185,8 @@ class _Run:
                 output.accept(tile, result)
                 self.progress(stage, n_done := n_done + 1, tiling.n_tiles)
                 if not workspace.sources:
-                    self.n_tiles, self.n_pairs = (
-                        self.n_tiles + 1,
-                        self.n_pairs + tiling.n_pairs(tile),
-                    )
+                    self.n_tiles += 1
+                    self.n_pairs += tiling.n_pairs(tile)
             remove_all([journal.note("damaged", subject) for subject in damaged])
         raise StoreError(f"Chunks keep disappearing from {journal.root}. Check its storage.")
 
@@ -210,7 +208,7 @@ class _Run:
         reranker = Reranker(plan, workspace.journal, rows, columns)
         checks = [] if cluster.is_local else list(map(preflight.same_store, columns.stores))
         # A local cluster's threads fill the cores already.
-        with cluster.requiring(*checks), threadpool_limits(1 if cluster.is_local else None):
+        with cluster.requiring(*checks), one_blas_thread(cluster.is_local):
             ranked = reranker.run(candidates, changes, cluster, self.progress)
         for name, values in zip(NEIGHBOURS, ranked, strict=True):
             publication.write(name, values, ("row", "rank"))

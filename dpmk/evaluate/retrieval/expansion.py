@@ -21,7 +21,7 @@ _VALUES_READ_AT_ONCE = 2**23
 _VALUES_EXPANDED_AT_ONCE = 2**26
 
 
-class Matrix(Protocol):
+class Scores(Protocol):
     shape: tuple[int, int]
 
     def to_numpy(self, rows: Any, columns: Any) -> np.ndarray: ...
@@ -34,7 +34,7 @@ def n_joining(expand: bool | int) -> int:
     return whole_number(expand, "The number of neighbours that join a query", 0, _MOST_NEIGHBOURS)
 
 
-def among_columns(similarities: Similarities, metric: Any) -> Matrix:
+def among_columns(similarities: Similarities, metric: Any) -> Scores:
     """The matrix whose first rows and columns compare a result's columns with each other."""
     similarities.require_matrix("Expanding queries")
     if similarities.stored.is_square:
@@ -48,13 +48,13 @@ def among_columns(similarities: Similarities, metric: Any) -> Matrix:
     return Similarities(Gram(reference.published), metric).values
 
 
-def blocks_of(matrix: Matrix, rows: np.ndarray, n_columns: int) -> Blocks:
+def blocks_of(matrix: Scores, rows: np.ndarray, n_columns: int) -> Blocks:
     for some in _pieces(rows, _VALUES_READ_AT_ONCE // n_columns):
         yield some, matrix.to_numpy(some, slice(n_columns)).astype(np.float32, copy=False)
 
 
 def expanded_blocks(
-    matrix: Matrix, among: Matrix, rows: np.ndarray, candidates: Candidates, n_neighbours: int
+    matrix: Scores, among: Scores, rows: np.ndarray, candidates: Candidates, n_neighbours: int
 ) -> Blocks:
     """Each of `rows`, which ascend, is joined by the best neighbours that it may retrieve."""
     n_columns = matrix.shape[1]

@@ -113,10 +113,8 @@ def rank_neighbours(
     sides = labels_of_both(stored, labels)
     named = [side.labels for side in sides]
     if n_neighbours := n_joining(expand):
-        among, candidates = (
-            among_columns(similarities, metric),
-            Candidates(stored, sides, other_groups),
-        )
+        among = among_columns(similarities, metric)
+        candidates = Candidates(stored, sides, other_groups)
         blocks = expanded_blocks(values, among, rows, candidates, n_neighbours)
     elif similarities.is_top_k:
         return Ranking(stored, rows, values.positions[rows, :k], values.scores[rows, :k], *named)

@@ -5,6 +5,7 @@ in one step. Its loss is smooth, which tells kernels apart on far fewer sets tha
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from dpmk.evaluate.svm.machines import clearly_best
 from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.probabilities import calibrate
 from dpmk.evaluate.svm.splits import Fold, inner_folds
+from dpmk.threads import map_on_threads
 
 CLEARLY = 1.0
 """Standard errors by which a kernel must beat the usual one. Less is mostly luck."""
 
 PENALTIES = (0.3, 0.02)  # in units of the sets' variance in the kernel's space
 _FOLDS, _ENOUGH_TESTED = 5, 475
+_MOST_KERNELS_AT_ONCE = 2  # each has threads of its own, and a copy of the sample's signatures
 
 
 class Choice(NamedTuple):
@@ -34,13 +37,15 @@ def choose_kernel(
     sample: np.ndarray,
     train: np.ndarray,
     seed: int,
+    n_threads: int,
     margin: float = 0.0,
 ) -> Choice:
     """The best on the `sample`'s training sets that beats the first by `margin` standard errors."""
     folds = inner_folds(outcome, np.intersect1d(sample, train), seed, _FOLDS, _ENOUGH_TESTED)
     if not folds:
         return Choice(kernels[0], PENALTIES[0])
-    losses = np.array([_losses(kernel, outcome, sample, folds) for kernel in kernels])
+    judge = partial(_losses, outcome=outcome, sample=sample, folds=folds)
+    losses = np.array(map_on_threads(judge, kernels, min(n_threads, _MOST_KERNELS_AT_ONCE)))
     penalties = losses.sum(axis=2).argmin(axis=1)
     groups = outcome.groups[np.concatenate([fold.test for fold in folds])]
     best = clearly_best(-losses[np.arange(len(kernels)), penalties], groups, 0, margin)

@@ -71,9 +71,8 @@ class Explanations(list[Explanation], Exportable):
     """A list with an `Explanation` for each set. Its table has a row for each feature."""
 
     def __repr__(self) -> str:
-        return f"<Explanations of {len(self):,} set(s)" + (
-            f"; the first: {self[0]}>" if self else ">"
-        )
+        first = f"; the first: {self[0]}" if self else ""
+        return f"<Explanations of {len(self):,} set(s){first}>"
 
     def table(self) -> Table:
         if not (tables := [one.table() for one in self if len(one.shares)]):

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from threadpoolctl import ThreadpoolController
 
 from dpmk.evaluate.svm.dual import Dual, room_for_matrix, solve_path
 from dpmk.evaluate.svm.kernels import Kernel
@@ -67,7 +66,6 @@ class LinearLearner(Learner):
         self._features, self._n_threads = features, n_threads
         self._variances = np.einsum("ij,ij->j", features, features).astype(float) / len(features)
         self._band = max(_BAND_VALUES // features.shape[1], 64)
-        self._libraries = ThreadpoolController()
         super().__init__(outcome, class_weight, self._variances.sum())
 
     def fit(
@@ -130,7 +128,7 @@ class LinearLearner(Learner):
             gradient[:-1] += solution[:-1]
             return loss + np.square(solution[:-1]).sum() / 2, (gradient * scale).ravel()
 
-        with ThreadPoolExecutor(self._n_threads) as pool, self._libraries.limit(limits=1):
+        with ThreadPoolExecutor(self._n_threads) as pool:
             found = minimize(
                 objective, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=_STOPPING
             )

@@ -130,21 +130,15 @@ def predict(
     model, progress = open_model(model), as_progress(progress)
     store = model.open_sets(sets, progress)
     truth, groups = labels_for(listing := Listing.of(store), labels)
-    scores, fingerprints = (
-        np.empty((len(store), len(model.intercepts))),
-        np.empty((len(store), 4), "u8"),
-    )
-    reader, work = (
-        Reader(store, client, local_threads(client), progress),
-        partial(_score, model._projection),
-    )
+    scores = np.empty((len(store), len(model.intercepts)))
+    fingerprints = np.empty((len(store), 4), np.uint64)
+    reader = Reader(store, client, local_threads(client), progress)
+    work = partial(_score, model._projection)
     for places, _, found in reader.each_partition(model.grids, np.arange(len(store)), work, "sets"):
         scores[places], fingerprints[places] = found
     scores += model.intercepts
-    seen, units = (
-        are_copies(fingerprints, model.training_hashes),
-        whole_groups(groups, fingerprints),
-    )
+    seen = are_copies(fingerprints, model.training_hashes)
+    units = whole_groups(groups, fingerprints)
     if groups is not None and model.training_groups is not None:
         seen |= is_among(groups, model.training_groups)
     return Predictions(

@@ -7,14 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dpmk.cluster.pieces import Piece, read_partitions
-from dpmk.progress import Progress, silent
+from dpmk.progress import Progress, Tally, silent
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import Sets
 from dpmk.pyramid.signing.partitions import partition
 from dpmk.storage.features.store import FeatureStore
+from dpmk.threads import one_blas_thread
 
 if TYPE_CHECKING:  # this loads Dask, which sets in memory do not need
     from dpmk.cluster.connect import ClientLike
@@ -45,14 +45,16 @@ class Reader:
 
     def _results(self, parts: list[range], work: Callable, stage: str) -> Iterator[tuple]:
         if not isinstance(self.sets, FeatureStore):
-            with threadpool_limits(1), ThreadPoolExecutor(self.n_threads) as pool:
+            tally = Tally(self.progress, stage, sum(map(len, parts)))
+            with one_blas_thread(), ThreadPoolExecutor(self.n_threads) as pool:
                 batches = ([part] for part in parts)
                 for (result,) in pool.map(partial(read_partitions, (self.sets, work)), batches):
+                    tally.add(len(result[0]))
                     yield result
             return
         from dpmk.cluster.connect import connect
         from dpmk.cluster.partitions import map_partitions
 
         # A local cluster's threads fill the cores already.
-        with connect(self.client) as cluster, threadpool_limits(1 if cluster.is_local else None):
+        with connect(self.client) as cluster, one_blas_thread(cluster.is_local):
             yield from map_partitions(cluster, self.sets, parts, work, stage, self.progress)

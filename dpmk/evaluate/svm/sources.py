@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
 
 def open_source(source: Any, metric: Any, progress: Progress) -> "list[Similarities] | Sets":
     """Square Grams of the same sets, or else the sets themselves."""
-    if is_matrix(source) or (_names_a_result(source)):
+    if is_matrix(source) or _names_a_result(source):
         return [_open_square(source, metric)]
     is_one = isinstance(source, Sets) or is_path(source) or not isinstance(source, Iterable)
     items = source if is_one else list(source)

@@ -15,7 +15,7 @@ from dpmk.evaluate.given_matrix import GivenMatrix
 from dpmk.evaluate.svm import sources
 from dpmk.evaluate.svm.binned import BinnedKernel
 from dpmk.evaluate.svm.candidates import binnings, candidates
-from dpmk.evaluate.svm.choosing import CLEARLY, choose_kernel
+from dpmk.evaluate.svm.choosing import CLEARLY, Choice, choose_kernel
 from dpmk.evaluate.svm.exact import KernelLearner
 from dpmk.evaluate.svm.kernels import SAMPLE_SETS, Kernel, mean_kernels
 from dpmk.evaluate.svm.linear import LinearLearner
@@ -31,6 +31,7 @@ from dpmk.progress import Progress, as_progress, silent
 from dpmk.pyramid.fitting import fit_grids
 from dpmk.pyramid.grids.base import Grids
 from dpmk.pyramid.sets import Sets, SetsInMemory
+from dpmk.threads import one_blas_thread
 
 if TYPE_CHECKING:  # this loads Dask, which validation on a Gram does not need
     from dpmk.cluster.connect import ClientLike
@@ -127,21 +128,27 @@ class Training:
         """A machine for some of the labelled sets, chosen and tuned on their labels alone."""
         kernel, *others = kernels = self._prepared.kernels
         if others:
-            margin = CLEARLY if self.chooses_kernel else 0
-            kernel, _ = choose_kernel(kernels, self.outcome, self._sample, train, self.seed, margin)
+            kernel = self._choose(kernels, train, CLEARLY if self.chooses_kernel else 0).kernel
         learner = self._learner(kernel)
-        tuning = learner.tune(train, self.seed, self.C)
-        return Trained(learner, next(learner.fit(train, [tuning.cost])), tuning)
+        with one_blas_thread():
+            tuning = learner.tune(train, self.seed, self.C)
+            return Trained(learner, next(learner.fit(train, [tuning.cost])), tuning)
 
     def baseline_scores(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         """Those of the same kind of machine, on an RBF kernel of the sets' means."""
-        choice = choose_kernel(self._mean_kernels, self.outcome, self._sample, train, self.seed)
+        choice = self._choose(self._mean_kernels, train, margin=0)
         learner = self._learner(choice.kernel)
-        if len(train) * max(len(learner.class_weights), 1) <= _MOST_SCORES_TUNED:
-            cost = learner.tune(train, self.seed).cost
-        else:  # the C that matches the best ridge's penalty, which spares most of the time
-            cost = 1 / (2 * choice.penalty * max(learner.spread, 1e-3))
-        return learner.scores(next(learner.fit(train, [cost])), test)
+        with one_blas_thread():
+            if len(train) * max(len(learner.class_weights), 1) <= _MOST_SCORES_TUNED:
+                cost = learner.tune(train, self.seed).cost
+            else:  # the C that matches the best ridge's penalty, which spares most of the time
+                cost = 1 / (2 * choice.penalty * max(learner.spread, 1e-3))
+            return learner.scores(next(learner.fit(train, [cost])), test)
+
+    def _choose(self, kernels: Sequence[Kernel], train: np.ndarray, margin: float) -> Choice:
+        sets = self.outcome, self._sample, train
+        with one_blas_thread():
+            return choose_kernel(kernels, *sets, self.seed, self._n_threads, margin)
 
     def model(self) -> Model:
         """Trained on all the labelled sets."""

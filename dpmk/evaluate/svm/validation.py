@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpmk.columns import as_text
 from dpmk.errors import InputError
 from dpmk.evaluate.given_matrix import GivenMatrix
 from dpmk.evaluate.intervals import Intervals
 from dpmk.evaluate.svm.given_split import GivenSplit, read_split_column, with_split_column
+from dpmk.evaluate.svm.held_out import held_out_predictions
 from dpmk.evaluate.svm.machines import ClassWeight
 from dpmk.evaluate.svm.model import Model
-from dpmk.evaluate.svm.outcome import Outcome
 from dpmk.evaluate.svm.predictions import Predictions
 from dpmk.evaluate.svm.splits import Fold, Split
 from dpmk.evaluate.svm.training import Training
@@ -26,10 +25,6 @@ if TYPE_CHECKING:
     from dpmk.cluster.connect import ClientLike
 
 log = logging.getLogger(__name__)
-
-# Two sets that each train the other's machine err together, which resampling does not see.
-# Repeats average away the rest of the noise, so that part is then a larger share.
-_WIDENING, _WIDENING_OF_REPEATS = 1.35, 1.7
 
 
 @dataclass(frozen=True, repr=False)
@@ -197,13 +192,13 @@ def _validate(training: Training, folds: list[Fold]) -> tuple[list[dict[str, Any
         learner, machine, (cost, calibration) = training.fit(fold.train)
         scores.append(learner.scores(machine, fold.test))
         probabilities += [calibration.probabilities(scores[-1])] if calibration else []
-        measures = _predictions(training, [fold], scores[-1:]).measures
+        measures = held_out_predictions(training, [fold], scores[-1:]).measures
         report: dict[str, Any] = {"n_train": len(fold.train), "n_test": len(fold.test)}
         report |= {"kernel": learner.kernel.name, "C": cost}
         reports.append(report | {n: measures[n] for n in ("accuracy", "rmse") if n in measures})
         del learner, machine  # before the next is built
         training.progress("folds", len(scores), len(folds))
-    return reports, _predictions(training, folds, scores, probabilities)
+    return reports, held_out_predictions(training, folds, scores, probabilities)
 
 
 def _baseline(training: Training, folds: list[Fold]) -> Predictions | None:
@@ -219,64 +214,7 @@ def _baseline(training: Training, folds: list[Fold]) -> Predictions | None:
     for fold in folds:
         scores.append(training.baseline_scores(fold.train, fold.test))
         training.progress("baseline", len(scores), len(folds))
-    return _predictions(training, folds, scores)
-
-
-def _predictions(
-    training: Training,
-    folds: list[Fold],
-    scores: list[np.ndarray],
-    probabilities: list[np.ndarray] | None = None,
-) -> Predictions:
-    """In the store's order, repeat after repeat."""
-    outcome, lengths = training.outcome, [len(fold.test) for fold in folds]
-    tested = np.concatenate([fold.test for fold in folds])
-    repeats = np.repeat([fold.repeat for fold in folds], lengths)
-    order = np.lexsort((tested, repeats))
-    tested, notes = tested[order], {"fold": np.repeat(np.arange(len(folds)), lengths)[order]}
-    if repeats.any():
-        notes["repeat"] = repeats[order]
-    groups = None if outcome.group_names is None else outcome.group_names[tested]
-    if groups is not None:
-        notes["group"] = np.array(list(map(as_text, groups.tolist())), object)
-    targets, priors = outcome.targets[tested], _priors(training, folds)
-    return Predictions(
-        ids=training.described.ids[outcome.rows[tested]],
-        scores=np.concatenate(scores)[order],
-        classes=outcome.classes,
-        labels=targets if outcome.classes is None else outcome.classes[targets],
-        seen=np.zeros(len(tested), bool),
-        notes=notes,
-        probabilities=np.concatenate(probabilities)[order] if probabilities else None,
-        groups=groups,
-        units=outcome.groups[tested],
-        widening=_WIDENING_OF_REPEATS if repeats.any() else _WIDENING if len(folds) > 1 else 1.0,
-        commonest=_commonest(outcome, folds),
-        priors=None if priors is None else np.repeat(priors, lengths, axis=0)[order],
-    )
-
-
-def _commonest(outcome: Outcome, folds: list[Fold]) -> np.ndarray | None:
-    if outcome.classes is None:
-        return None
-    sizes = np.bincount(outcome.targets[np.concatenate([fold.train for fold in folds])])
-    return np.flatnonzero(sizes == sizes.max())
-
-
-def _priors(training: Training, folds: list[Fold]) -> list[np.ndarray] | None:
-    """Each fold's mean target, where each tests one group.
-
-    Leaving a group out tilts the machine against that group's label. Ranked together as they are,
-    the folds' scores would then do far worse than chance on labels that mean nothing.
-    """
-    outcome = training.outcome
-    if training.class_weight or any(np.ptp(outcome.groups[fold.test]) for fold in folds):
-        return None
-    if outcome.classes is None:
-        return [outcome.targets[fold.train].mean(keepdims=True) for fold in folds]
-    n_classes = len(outcome.classes)
-    sizes = (np.bincount(outcome.targets[fold.train], minlength=n_classes) for fold in folds)
-    return [(2 * own / own.sum() - 1)[n_classes == 2 :] for own in sizes]
+    return held_out_predictions(training, folds, scores)
 
 
 def train_svm(

@@ -28,7 +28,7 @@ from dpmk.ingest.findings import (
     unclear,
 )
 from dpmk.ingest.options import EXTRA_OPTIONS, Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.labels.tables import column_name
 from dpmk.pyramid.sets import REAL_KINDS, as_set
 

@@ -8,7 +8,7 @@ from dpmk.ingest.arrays.views import dense
 from dpmk.ingest.findings import Bundle
 from dpmk.ingest.options import Options
 from dpmk.ingest.readers.hdf5 import checked, h5py
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 anndata = import_extra("anndata.io", "anndata")
 

@@ -11,7 +11,7 @@ from dpmk.errors import InputError
 from dpmk.ingest.arrays.views import Cells
 from dpmk.ingest.findings import Bundle
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.labels.dialect import open_text
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dpmk.ingest.findings import Table
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.ingest.tables.arrow import pa, table_of
 
 

@@ -12,7 +12,7 @@ from dpmk.columns import as_text
 from dpmk.errors import InputError
 from dpmk.ingest.findings import Bad, Finding, FoundSet, folder_of
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 _SIFT_TYPE = 0
 _BLOB_COLUMNS = {"image_id", "rows", "cols", "data"}

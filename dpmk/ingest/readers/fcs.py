@@ -7,7 +7,7 @@ import numpy as np
 from dpmk.errors import import_extra
 from dpmk.ingest.findings import Finding, FoundSet, Note
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.labels.tables import column_name
 
 flowio = import_extra("flowio", "fcs")

@@ -8,7 +8,7 @@ from dpmk.ingest.arrays.groups import bundles_in
 from dpmk.ingest.arrays.npy import MOST_COMPRESSION
 from dpmk.ingest.findings import BATCH_BYTES, Bundle, check_claim
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.storage.features.layouts import natural_order
 
 h5py = import_extra("h5py", "hdf5")

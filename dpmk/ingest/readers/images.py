@@ -9,7 +9,7 @@ import numpy as np
 from dpmk.ingest.findings import RELEASED, Finding, FoundSet, Note
 from dpmk.ingest.options import Options
 from dpmk.ingest.pictures import cv2, load_picture
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 SIFT_DIMENSION = 128
 

@@ -8,7 +8,7 @@ import numpy as np
 from dpmk.errors import InputError
 from dpmk.ingest.findings import Finding, FoundSet, check_claim
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 
 def read(file: SourceFile, options: Options) -> Iterator[Finding]:

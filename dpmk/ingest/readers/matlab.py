@@ -14,7 +14,7 @@ from dpmk.ingest.arrays.npy import MOST_COMPRESSION
 from dpmk.ingest.arrays.views import Cells, Lazy, dense, flatten
 from dpmk.ingest.findings import Bundle, Note, check_claim
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 _HDF5_VERSION = 2  # what SciPy calls MATLAB's -v7.3
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dpmk.ingest.arrays.npy import open_numpy
 from dpmk.ingest.findings import Bundle
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 
 def read(file: SourceFile, options: Options) -> Iterator[Bundle]:

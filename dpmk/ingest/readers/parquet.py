@@ -6,7 +6,7 @@ from typing import Any
 from dpmk.errors import import_extra
 from dpmk.ingest.findings import BATCH_BYTES, Table
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.ingest.tables.arrow import table_of
 
 parquet = import_extra("pyarrow.parquet", "tables")

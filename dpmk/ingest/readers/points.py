@@ -7,7 +7,7 @@ import numpy as np
 from dpmk.errors import InputError, import_extra
 from dpmk.ingest.findings import FoundSet
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 _AXES = ("x", "y", "z")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dpmk.ingest.findings import RELEASED, FoundSet
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.labels.dialect import open_text
 
 

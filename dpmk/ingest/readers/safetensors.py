@@ -9,7 +9,7 @@ from dpmk.errors import import_extra
 from dpmk.ingest.arrays.views import Lazy
 from dpmk.ingest.findings import BATCH_BYTES, Bundle
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.storage.features.layouts import natural_order
 
 safetensors = import_extra("safetensors", "safetensors")
@@ -35,9 +35,7 @@ class _Tensors:
         return Lazy(shape, dtype, partial(self._read, name, shape[0], dtype))
 
     def _read(self, name: str, n_rows: int, dtype: np.dtype, rows: slice) -> np.ndarray:
-        if (
-            self._n_mapped > 4 * BATCH_BYTES
-        ):  # its memory map keeps what was read, and what lay near
+        if self._n_mapped > 4 * BATCH_BYTES:  # a memory map keeps what was read, and what lay near
             self._file, self._n_mapped = self._open(), 0
         start, stop, _ = rows.indices(n_rows)
         if 0 < stop - start < n_rows:

@@ -10,7 +10,7 @@ from dpmk.errors import InputError
 from dpmk.ingest.findings import RELEASED, Batch, FoundSet, Note, Table, unclear
 from dpmk.ingest.options import EXTRA_OPTIONS, ROLES, Options
 from dpmk.ingest.roles import assign_roles, is_position
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.ingest.tables.arrow import pa
 from dpmk.ingest.tables.parsing import MAX_LINE, MISSING, Parser, read_line
 from dpmk.labels.dialect import NUMBER, SAMPLE_LINES, SPACES, Dialect, is_blank, open_text, sniff

@@ -11,7 +11,7 @@ from dpmk.errors import DpmkError, InputError, import_extra
 from dpmk.ingest.arrays.views import flatten
 from dpmk.ingest.findings import Bundle
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 torch = import_extra("torch", "torch")
 

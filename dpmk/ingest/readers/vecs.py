@@ -8,7 +8,7 @@ from dpmk.errors import InputError
 from dpmk.ingest.arrays.views import UNNAMED, Lazy
 from dpmk.ingest.findings import Bundle, check_claim
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 
 
 def read(file: SourceFile, options: Options) -> Iterator[Bundle]:

@@ -9,7 +9,7 @@ from dpmk.ingest.arrays.groups import bundles_in
 from dpmk.ingest.arrays.views import UNNAMED
 from dpmk.ingest.findings import Bundle
 from dpmk.ingest.options import Options
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.storage.features.layouts import natural_order
 
 

@@ -24,7 +24,7 @@ from dpmk.ingest.gathering import SET, gather, open_spool
 from dpmk.ingest.naming import Coded, SetNames
 from dpmk.ingest.options import Options
 from dpmk.ingest.roles import Columns
-from dpmk.ingest.sources import SourceFile
+from dpmk.ingest.source_file import SourceFile
 from dpmk.ingest.tables import arrow
 from dpmk.ingest.tables.choosing import choose_columns
 from dpmk.ingest.tables.guessing import guess_options

@@ -61,9 +61,10 @@ def _add_cutting(columns: Columns, options: Options) -> None:
     for option, role in {"mask": MASK, "lengths": "lengths", "set_ids": "id_column"}.items():
         if (given := getattr(options, option)) and (option == "mask" or not os.path.isfile(given)):
             place = find_column(given, columns.names, option)
-            columns.extras.update({MASK: [place]}) if role == MASK else columns.roles.update(
-                {role: place}
-            )
+            if role == MASK:
+                columns.extras[MASK] = [place]
+            else:
+                columns.roles[role] = place
 
 
 def _add_patients(columns: Columns, offered: list[int], options: Options) -> None:

@@ -65,11 +65,8 @@ class SpatialGrids(ForestGrids):
             )
         rng, n_words = np.random.default_rng([parameters.seed, 0]), parameters.n_words
         centre, scales = choose_scaling(sample, rng)
-        maker, features, n_trees = (
-            PointMaker(centre, scales),
-            sample.features,
-            parameters.n_pyramids,
-        )
+        maker, features = PointMaker(centre, scales), sample.features
+        n_trees = parameters.n_pyramids
         points = maker.points(features, maker.bytes_suffice(features))
 
         def draw() -> tuple[AnyPoints, np.ndarray]:

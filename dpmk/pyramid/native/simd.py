@@ -224,7 +224,6 @@ def _llvm_function(name: str) -> Any:
 floor = _llvm_function("floor")
 rint = _llvm_function("rint")
 absolute = _llvm_function("fabs")
-sqrt = _llvm_function("sqrt")
 unsigned_min = _llvm_function("umin")
 unsigned_max = _llvm_function("umax")
 signed_max = _llvm_function("smax")
