@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dpmk.errors import InputError
+from dpmk.formats import without_endings
 
 _MOST_IDS_TO_SUGGEST_FROM = 20_000
 COLUMNS = ("ids", "labels", "groups")
@@ -205,7 +206,7 @@ def register_ids(ids: Iterable[Any], known: dict[Any, int], place: object) -> No
 
 
 def position_of(ids: np.ndarray, set_id: Any, place: object) -> int:
-    """Of the set with this id. `place` is what the error calls their collection."""
+    """Of the set with this id, which may lack a file's ending. `place` names their collection."""
     listed = ids.tolist()
     if set_id in listed:
         return listed.index(set_id)
@@ -215,6 +216,8 @@ def position_of(ids: np.ndarray, set_id: Any, place: object) -> int:
     if wanted in texts:
         return texts.index(wanted)
     similar = [one for one in texts if wanted in one]
+    if len(files := [one for one in similar if without_endings(one) == wanted]) == 1:
+        return texts.index(files[0])
     similar = similar or get_close_matches(wanted, texts[:_MOST_IDS_TO_SUGGEST_FROM], 1)
     hint = f"Did you mean {similar[0]!r}?" if similar else f"Its ids are like {texts[0]!r}."
     raise InputError(f"{place} has no set {wanted!r}. {hint}")

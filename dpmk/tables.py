@@ -86,6 +86,7 @@ def score_table(
 def headline(table: Table) -> str:
     """The first row of a `score_table`, for a repr."""
     name, score, low, high, baseline, chance = next(rows_of(table))
+    name = "mAP" if name == "map" else name
     text = f"{name} {score:.3f}" + ("" if np.isnan(low) else f" ({low:.3f} to {high:.3f})")
     rivals = {"mean pooling": baseline, "chance": chance}
     return text + "".join(

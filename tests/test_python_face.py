@@ -75,7 +75,7 @@ def test_each_result_has_a_table_and_a_headline(store, gram, tmp_path):
     best = gram[0, 1:].argmax() + 1
     expected = [
         (validation, 3, "score", validation.accuracy, f"accuracy {validation.accuracy:.3f} ("),
-        (scores, 4, "baseline", scores.baseline["map"], f"map {scores.map:.3f} ("),
+        (scores, 4, "baseline", scores.baseline["map"], f"mAP {scores.map:.3f} ("),
         (validation.predictions, 30, "label", "a", f"accuracy {validation.accuracy:.3f}"),
         (top, 60, "id", IDS[best], "the best 2 of each"),
         (dpmk.rank_neighbours(gram, k=3), 90, "score", gram[0, best], f"is 's{best}'"),
@@ -191,3 +191,19 @@ def test_no_option_hides_in_keywords():
     ]:
         kinds = [one.kind for one in inspect.signature(function).parameters.values()]
         assert inspect.Parameter.VAR_KEYWORD not in kinds, function
+
+
+def test_a_kernel_may_be_named_and_a_rerun_with_another_says_which_to_give(tmp_path):
+    store = dpmk.write_store(tmp_path / "store", dpmk.make_slides(6)[0])
+    assert dpmk.compute_gram(store, kernel="auto").grids == dpmk.AutoPMK().fit(store).grids_
+    with pytest.raises(dpmk.StoreError, match="Go on with it by giving `kernel='auto'`"):
+        dpmk.compute_gram(store)
+
+
+def test_an_id_needs_no_ending_unless_two_files_share_its_name(tmp_path):
+    ids = ["a.h5", "b.h5", "b.npz", "c.left"]
+    store = dpmk.write_store(tmp_path / "store", np.arange(4.0).reshape(4, 1, 1), ids)
+    assert store["a"].item() == 0
+    for unclear in "bc":
+        with pytest.raises(dpmk.InputError, match="Did you mean"):
+            store[unclear]

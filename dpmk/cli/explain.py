@@ -95,7 +95,7 @@ def _one_set(one: Any) -> tuple[dict[str, Any], Iterator[str]]:
         "Set": one.id,
         "Predicted": _predicted(one),
         "Towards": one.towards,
-        "Decision": f"{one.decision:.4g} ({parts} {len(one.shares):,} features)",
+        "Decision": f"{one.decision:+#.4g} ({parts} {len(one.shares):,} features)",
     }
     if not len(one.shares):
         return fields | {"Decision": f"{one.decision:.4g} (the set is empty)"}, iter(())

@@ -91,6 +91,7 @@ def _print_report(result: Any, as_json: bool) -> None:
 
 
 def _print_estimate(estimate: Any, as_json: bool) -> None:
+    time = duration(estimate.seconds["total"])
     tiles = f"{estimate.tiles_to_compute:,} of {estimate.tiles:,} to compute"
     fields = {
         "Result": estimate.out,
@@ -98,6 +99,6 @@ def _print_estimate(estimate: Any, as_json: bool) -> None:
         "Tiles": f"{tiles}, {estimate.tile_size:,} sets a side",
         "Memory": f"about {byte_size(estimate.memory_per_thread_bytes)} a thread",
         "Disk": f"about {byte_size(estimate.disk_bytes)}",
-        "Time": f"about {duration(estimate.seconds['total'])} on {estimate.n_threads} thread(s)",
+        "Time": f"about {time} on {estimate.n_threads} thread(s), and a few seconds to start",
     }
     print_result(as_json, asdict(estimate), fields)

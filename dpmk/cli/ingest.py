@@ -53,7 +53,7 @@ def ingest(
     grid_step: Annotated[int | None, _images(help="SIFT every so many pixels.")] = None,
     keypoints: Annotated[bool | None, _images("--keypoints", help="SIFT at keypoints.")] = None,
     position_weight: Annotated[
-        float | None, _images(help="Append x and y, from 0 to this weight.")
+        float | None, _images(help="Add x and y to each feature, scaled from 0 to N.")
     ] = None,
     max_side: Annotated[
         int | None, _images(help="Shrink larger images; 0 never does.", show_default="1024")

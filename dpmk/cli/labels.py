@@ -19,7 +19,12 @@ JoinColumn = Annotated[
     ),
 ]
 JoinOn = Annotated[
-    Text, labelling(metavar="id|group", help="What that column holds.", show_default="id")
+    Text,
+    labelling(
+        metavar="id|group",
+        help="Whether the table has a row for each set or each group.",
+        show_default="id",
+    ),
 ]
 
 

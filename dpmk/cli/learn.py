@@ -43,7 +43,7 @@ def learn(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Learn from labels or pairs which differences matter.
+    """Use labels or pairs to learn a better measure of similarity.
 
     The result is a metric, for the --metric of index, retrieve, map and svm.
 

@@ -85,7 +85,7 @@ def _report(found: Any, out: Text, plot: Text, as_json: bool) -> None:
         "Places": out,
         "Plot": plot,
     }
-    header = ["Cluster", "Sets", "Middle set", "Commonest label"][: 3 + (found.labels is not None)]
+    header = ["Cluster", "Sets", "Typical set", "Commonest label"][: 3 + (found.labels is not None)]
     rows = [row[: len(header)] for row in _clusters(found, n_clusters)]
     steps = [] if plot else again_with("draw it", plot=unused_path("map", "png"))
     table = reports.class_table(header, rows, "<><<"[: len(header)])

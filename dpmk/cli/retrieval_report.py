@@ -29,7 +29,11 @@ def print_scores(
     if len(scores) == 1:
         below = [*_score_table(first), *_verdict(every[0], "the kernel"), *_by_class(first)]
         can_expand = results[0].is_square and not (first.depth or first.expand or data["advice"])
-        steps = again_with("let neighbours join each query", expand=True) if can_expand else []
+        steps = (
+            again_with("search with each query and its neighbours", expand=True)
+            if can_expand
+            else []
+        )
         print_result(as_json, data, _counts(first) | fields, below, steps)
     else:
         print_result(as_json, data | {"results": every}, fields, _comparison(scores, every))

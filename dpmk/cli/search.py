@@ -78,7 +78,7 @@ def _print_index(index: Any, store: str, seconds: float, as_json: bool) -> None:
     recall = measured and measured.recall_at(count)
     sizes = {"n_sets": len(index), "n_added": index.n_added, "n_bits": index.n_bits}
     hashing = {"candidates": count, "recall": recall, "measured": measured and vars(measured)}
-    quality = "recall not measured"
+    quality = "unused, so each search scans all sets"
     if measured:
         quality = f"recall@10 {recall:.2f} with {count:,} candidates"
     sizes |= {"n_removed": index.n_removed, "kernel": index.grids.parameters.kind}
@@ -155,7 +155,8 @@ def search(
         )
     seconds = time.perf_counter() - started
     with reports.plotting(plot, lambda: dpmk.plot_neighbours(found, plot, images)) as drawn:
-        steps = [] if rerank or method == "hash" else suggestions.after_search(opened, sets.sizes)
+        is_final = rerank or method == "hash" or out or plot  # a rerun would replace those files
+        steps = [] if is_final else suggestions.after_search(opened, sets.sizes)
         _report(opened, found, {"out": out, "plot": drawn}, seconds, steps, as_json)
 
 
@@ -190,7 +191,7 @@ def _report(
 
 def _method(found: Any, n_sets: int) -> str:
     if found.rerank:
-        return f"{found.rerank}, on the kernel's best {found.candidates:,} of {n_sets:,} sets"
+        return f"{found.rerank}, on the likeliest {found.candidates:,} of {n_sets:,} sets"
     if found.method == "exact":
         return f"exact, over all {n_sets:,} sets"
     recall = "not measured" if found.recall is None else f"about {found.recall:.2f}"

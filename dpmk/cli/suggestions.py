@@ -142,12 +142,13 @@ def after_predicting(model: Any, predictions: Any, store: Any) -> list[Step]:
 
 def after_index(index: Any, store: Any) -> list[Step]:
     from dpmk.ingest.listing import Listing
+    from dpmk.ingest.sources import is_of_texts
 
     place = index.location
     if image := Listing.of(index).image(0):
         plot = unused_path("found", "png")
         return [(command("search", os.path.relpath(image), index=place, plot=plot), "find photos")]
-    if _is_of_texts(index):
+    if is_of_texts(index.extraction):
         return [(command("search", index=place, text="a few words", rerank="maxsim"), "find texts")]
     out = unused_path("neighbours", "csv")
     return [(command("search", index=place, store=store, out=out), "list each set's neighbours")]
@@ -155,15 +156,11 @@ def after_index(index: Any, store: Any) -> list[Step]:
 
 def after_search(index: Any, sizes: Any) -> list[Step]:
     """MaxSim suits an encoder's tokens. The exact matching is quick for a few small sets."""
+    from dpmk.ingest.sources import is_of_texts
+
     is_quick = 0 < len(sizes) <= _FEW_QUERIES and sizes.max() <= _SMALL_SET
-    measure = "maxsim" if _is_of_texts(index) else "matching" if is_quick else None
-    return again_with("order them by an exact measure", rerank=measure) if measure else []
-
-
-def _is_of_texts(index: Any) -> bool:
-    from dpmk.ingest.sources import is_of_images
-
-    return bool((index.extraction or {}).get("encoder")) and not is_of_images(index.extraction)
+    measure = "maxsim" if is_of_texts(index.extraction) else "matching" if is_quick else None
+    return again_with("order them feature by feature", rerank=measure) if measure else []
 
 
 def again_with(purpose: str, **flags: Any) -> list[Step]:

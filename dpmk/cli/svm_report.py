@@ -26,7 +26,7 @@ def print_training(
         support = (
             f"{len(model.support_ids):,} {'landmarks' if model.landmarks else 'support vectors'}"
         )
-        fields["Model"] = f"{files['model']} ({model.chosen}; {support}; C = {model.C:g})"
+        fields["Model"] = f"{files['model']} (chose {model.chosen}; {support}; C = {model.C:g})"
     print_result(as_json, data | files, fields | reports.file_fields(files), below, steps)
 
 
@@ -55,7 +55,7 @@ def _fields(validation: Any) -> dict[str, Any]:
         "Copies": reports.left_out({"joined the group of their original": validation.n_copies}),
         "Split": validation.split,
         "Kernel": _tally([fold["kernel"] for fold in folds]),
-        "Machine": "exact" if landmarks is None else f"linear, on {landmarks:,} landmarks",
+        "SVM": "exact" if landmarks is None else f"linear, on {landmarks:,} landmarks",
         "C": _tally([f"{fold['C']:g}" for fold in folds]),
     }
 

@@ -171,6 +171,6 @@ def _count_clusters(places: np.ndarray, rng: np.random.Generator) -> int:
 def _share_kept(places: np.ndarray, neighbours: np.ndarray) -> float:
     from sklearn.neighbors import NearestNeighbors
 
-    best = neighbours[:, :10]
+    best = neighbours[:, : min(10, len(places) // 4)]  # among very few sets, all are near
     nearest = NearestNeighbors(n_neighbors=best.shape[1]).fit(places).kneighbors()[1]
     return float((best[:, :, None] == nearest[:, None]).any(axis=2).mean())

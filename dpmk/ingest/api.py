@@ -106,9 +106,8 @@ def ingest_files(
 ) -> IngestResult:
     """Read files and folders into a feature store, and return an `IngestResult`.
 
-    Most files need no option, and an error names the one that is needed. Each keyword is a flag of
-    `dpmk ingest`, so `id_column="bag"` is `--id-column bag`. The manual's Sources page describes
-    those that are not listed here.
+    Most files need no option, and an error names the one that is needed. Each keyword is also a
+    flag of `dpmk ingest`. The manual's Sources page describes those that are not listed here.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ from dpmk.columns import as_column, with_blanks
 from dpmk.errors import InputError
 from dpmk.ingest.findings import RELEASED, FoundSet, names_option
 from dpmk.ingest.options import Options
+from dpmk.ingest.sources import is_of_texts
 from dpmk.progress import Progress, silent
 from dpmk.pyramid.sets import Sets, SetsInMemory, as_sets
 from dpmk.storage.features.extraction import Extraction, check_same_extraction
@@ -85,6 +86,12 @@ def open_sets(
     if isinstance(given, Texts):
         return given.encoded(None if like is None else like.extraction)
     paths = [given] if isinstance(given, _PATHS) else given
+    if like is not None and is_of_texts(like.extraction) and isinstance(paths, list | tuple):
+        for words in (p for p in paths if isinstance(p, str) and not Location.of(p).exists()):
+            raise InputError(
+                f"There is no file {words!r}. If these are the words themselves, give them with "
+                "a command's `text`, or in Python as dpmk.Texts(...)."
+            )
     if isinstance(paths, list | tuple) and paths and all(isinstance(p, _PATHS) for p in paths):
         if len(paths) > 1 or not _is_store(Location.of(paths[0])):
             return _open_files(list(map(str, paths)), like, positions, progress)

@@ -150,6 +150,10 @@ def is_of_images(record: Extraction | None) -> bool:
     return record.get("method") == SIFT or record.get("reading", {}).get("kind") == "images"
 
 
+def is_of_texts(record: Extraction | None) -> bool:
+    return bool((record or {}).get("encoder")) and not is_of_images(record)
+
+
 def _refuse_previews(folder: Path, files: list[SourceFile]) -> None:
     """Pictures that are named like feature files may be their sources, or only previews."""
 

@@ -205,10 +205,13 @@ class Job:
         wanted = self.kernel.parameters if isinstance(self.kernel, Grids) else self.kernel
         if self.against:  # which decides the kernel, and may have got another
             wanted = parameters_from(earlier.parameters)
-        now, before = (
-            _settings(wanted, self),
-            _settings(parameters_from(earlier.parameters), earlier),
-        )
+        if wanted.kind != (kind := earlier.parameters["kind"]):
+            raise self._conflict(
+                f"`kernel` was {kind} and is now {wanted.kind}. Go on with it by giving "
+                f"`kernel={kind!r}`"
+            )
+        now = _settings(wanted, self)
+        before = _settings(parameters_from(earlier.parameters), earlier)
         now["candidates"] = self.candidates or earlier.candidates
         if changes := [
             f"`{name}` was {_shown(before[name])} and is now {_shown(now[name])}"
@@ -233,7 +236,7 @@ def _starts(plan: Plan, hashes: np.ndarray) -> bool:
 
 def _settings(parameters: KernelParameters, job: Job | Plan) -> dict[str, Any]:
     ranking = {name: getattr(job, name) for name in ("top_k", "rerank", "candidates")}
-    return {"kernel": parameters.kind, **asdict(parameters), **ranking}
+    return {**asdict(parameters), **ranking}
 
 
 def _shown(value: Any) -> Any:

@@ -87,7 +87,7 @@ def _draw_points(
     keys = [*zip(texts, palette, strict=False), *[("(none)", _BLANK)] * (NO_CODE in codes)]
     dots = [axes.plot([], "o", color=colour)[0] for _, colour in keys]
     shown = [text for text, _ in keys]
-    axes.figure.legend(dots, shown, title=title, loc="outside right center", frameon=False)
+    axes.figure.legend(dots, shown, title=title, loc="outside right center")
     return colours, {}
 
 

@@ -87,6 +87,10 @@ def _with_text(columns: Columns, options: Options) -> Columns:
         if getattr(options, role) is None and name in columns.names:
             columns.roles[role] = columns.names.index(name)
             columns.notes.append(Note(f"Took the {name}s from column {name!r}."))
+    used = set(columns.roles.values())
+    if others := ", ".join(repr(n) for place, n in enumerate(columns.names) if place not in used):
+        cure = "To keep ids or labels, give `id_column` or `label_column`."
+        columns.notes.append(Note(f"Left out the column(s) {others}. {cure}"))
     return columns
 
 

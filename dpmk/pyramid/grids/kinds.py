@@ -36,9 +36,11 @@ def grids_from(arrays: Mapping[str, np.ndarray], attributes: Mapping[str, Any]) 
 
 
 def request_of(kernel: Any) -> KernelParameters | Grids:
-    """What a `kernel=` argument asks for: it may be an estimator, parameters, grids or None."""
+    """What a `kernel=` argument asks for: an estimator, its name, parameters, grids or None."""
+    if isinstance(kernel, str):
+        return parameters_class(kernel)()
     if kernel is None or isinstance(kernel, KernelParameters | Grids):
         return kernel or uniform.DAPMKParameters()
     if not hasattr(kernel, "request"):
-        raise InputError(f"`kernel` must be one of dpmk's, such as dpmk.DAPMK(), not {kernel!r}.")
+        raise InputError(f"`kernel` must be one of dpmk's, such as 'auto', not {kernel!r}.")
     return kernel.request()
