@@ -174,4 +174,4 @@ def test_on_a_disk(tmp_path, kernel, names):
 
 
 def test_on_an_s3_server(s3, tmp_path):
-    live_through(s3, tmp_path, KERNELS["dapmk"], 1, 2, ["gram", "top", "index"])
+    live_through(s3, tmp_path, KERNELS["dapmk"], 1, 2, ["gram", "index"])

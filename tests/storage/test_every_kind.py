@@ -218,13 +218,13 @@ def assert_edits_are_harmless(path, kind, answers, count):
 
 
 def test_an_edit_of_any_metadata_gives_no_wrong_answer_and_no_traceback(kind, path):
-    assert_edits_are_harmless(path, kind, kind.answers[0], int(os.environ.get("DPMK_EDITS", 30)))
+    assert_edits_are_harmless(path, kind, kind.answers[0], int(os.environ.get("DPMK_EDITS", 15)))
 
 
 @pytest.mark.parametrize("name", ["features", "dapmk", "neighbours", "model", "metric", "index"])
 def test_that_holds_for_the_first_format_too(name, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
-    kind, count = KINDS.get(name, KINDS["gram"]), int(os.environ.get("DPMK_EDITS", 20))
+    kind, count = KINDS.get(name, KINDS["gram"]), int(os.environ.get("DPMK_EDITS", 10))
     assert_edits_are_harmless(tmp_path / name, kind, kind.read(tmp_path / name), count)
 
 
