@@ -16,6 +16,7 @@ from dpmk.exact.reranking import measure_named
 from dpmk.progress import Progress, ProgressLike, as_progress
 from dpmk.pyramid.grids.auto import AutoParameters
 from dpmk.pyramid.grids.kinds import request_of
+from dpmk.pyramid.sets import Sets, SetsInMemory
 from dpmk.storage.features.extraction import check_same_extraction
 from dpmk.storage.features.from_arrays import as_store, scratch_place
 from dpmk.storage.features.originals import Originals, Stores
@@ -127,14 +128,14 @@ def estimate_gram(
         return forecast.estimate(cluster)
 
 
-def scratch_result(sets: Any, k: int | None, progress: Progress) -> Result:
+def scratch_result(sets: Sets, k: int | None, progress: Progress) -> Result:
     """The auto kernel's matrix, or `k` neighbours of each set, in files that go when it does."""
     store, out = as_store(sets, None), scratch_place()
     k = k if len(store) > 1 else None
     result = run_job(
         make_job(store, out, AutoParameters(), None, None, k, None, False), None, progress
     )
-    for place in [out] if store is sets else [out, store.location]:
+    for place in [out, store.location] if isinstance(sets, SetsInMemory) else [out]:
         weakref.finalize(result, shutil.rmtree, place.address, ignore_errors=True)
     return result
 
