@@ -207,3 +207,10 @@ def test_an_id_needs_no_ending_unless_two_files_share_its_name(tmp_path):
     for unclear in "bc":
         with pytest.raises(dpmk.InputError, match="Did you mean"):
             store[unclear]
+
+
+def test_a_second_list_replaces_no_stored_sets(tmp_path):
+    sets, out = dpmk.make_slides(8)[0], tmp_path / "index"
+    dpmk.build_index(sets[:4], out)
+    index = dpmk.build_index(sets[4:], out, append=True)
+    assert index.search(sets, 1, rerank="matching").positions[:, 0].tolist() == list(range(8))

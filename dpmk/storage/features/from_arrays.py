@@ -8,17 +8,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dpmk.columns import COLUMNS, as_column
 from dpmk.errors import InputError
 from dpmk.pyramid.feature_set import EXTRAS
 from dpmk.pyramid.sets import (
     as_set,
     as_sets,
+    hash_sets,
 )
 from dpmk.storage.features.extras import GivenExtra, attach_extras
 from dpmk.storage.features.layouts import open_store
 from dpmk.storage.features.store import FeatureStore
 from dpmk.storage.features.writer import open_writer
+from dpmk.storage.files.arrays import digest_of
 from dpmk.storage.files.location import Location, PathLike
 
 
@@ -68,8 +72,13 @@ def as_store(sets: Any, out: "PathLike | None") -> FeatureStore:
     if isinstance(sets, str | os.PathLike | Location | FeatureStore):
         return open_store(sets)
     sets = as_sets(sets)
-    place = scratch_place() if out is None else Location(f"{Location.of(out).address}.sets")
-    columns = (getattr(sets, name, None) for name in COLUMNS)
+    columns = [getattr(sets, name, None) for name in COLUMNS]
+    if out is None:
+        return write_store(scratch_place(), sets, *columns)
+    # Named by its content, so that it never replaces other sets.
+    hashes = (hash_sets(one, np.array([len(one)])) for one in sets)
+    name = digest_of(*hashes, [None if own is None else own.tolist() for own in columns])
+    place = Location(f"{Location.of(out).address}.sets-{name[:12]}")
     return write_store(place, sets, *columns, overwrite=True)
 
 
